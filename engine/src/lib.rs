@@ -1,1 +1,3 @@
+//! Millrun's log engine.
 
+pub mod batch;

@@ -1,0 +1,148 @@
+//! The records inside a batch, read in place.
+
+use super::{Header, Malformed};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Record<'a> {
+    pub offset: u64,
+    pub timestamp: i64,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    pub headers: Headers<'a>,
+    /// The record as its batch encodes it, length included.
+    pub encoded: &'a [u8],
+}
+
+/// A record's headers, in order and with repeated names kept.
+#[derive(Clone, Copy, Debug)]
+pub struct Headers<'a>(Cursor<'a>);
+
+impl<'a> IntoIterator for Headers<'a> {
+    type Item = (&'a [u8], Option<&'a [u8]>);
+    type IntoIter = HeaderIter<'a>;
+
+    fn into_iter(self) -> HeaderIter<'a> {
+        HeaderIter(self.0)
+    }
+}
+
+pub struct HeaderIter<'a>(Cursor<'a>);
+
+impl<'a> Iterator for HeaderIter<'a> {
+    type Item = (&'a [u8], Option<&'a [u8]>);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.0.header()
+    }
+}
+
+/// Yields exactly the records that the header declares, or ends with an error.
+pub struct Records<'a> {
+    rest: Cursor<'a>,
+    plain_bytes: usize,
+    base_offset: u64,
+    base_timestamp: i64,
+    append_time: Option<i64>,
+    index: u32,
+    count: u32,
+}
+
+impl<'a> Records<'a> {
+    pub(super) fn new(header: &Header, plain: &'a [u8]) -> Self {
+        Self {
+            rest: Cursor(plain),
+            plain_bytes: plain.len(),
+            base_offset: header.base_offset(),
+            base_timestamp: header.base_timestamp(),
+            append_time: header.has_append_time().then(|| header.max_timestamp()),
+            index: 0,
+            count: header.count(),
+        }
+    }
+
+    /// The size of all the batch's records, uncompressed.
+    pub fn plain_bytes(&self) -> usize {
+        self.plain_bytes
+    }
+
+    #[inline(always)]
+    fn read(&mut self) -> Option<Record<'a>> {
+        let start = self.rest.0;
+        let mut fields = Cursor(self.rest.field()??);
+        fields.take(1)?; // Attributes, which no version uses.
+        let timestamp = self.base_timestamp.wrapping_add(fields.varint()?);
+        let offset = self.base_offset.checked_add(u32::try_from(fields.varint()?).ok()?.into())?;
+        let (key, value) = (fields.field()?, fields.field()?);
+        let count = u32::try_from(fields.varint()?).ok()?;
+        let headers = Headers(fields);
+        for _ in 0..count {
+            fields.header()?;
+        }
+        fields.0.is_empty().then(|| Record {
+            offset,
+            timestamp: self.append_time.unwrap_or(timestamp),
+            key,
+            value,
+            headers,
+            encoded: &start[..start.len() - self.rest.0.len()],
+        })
+    }
+}
+
+impl<'a> Iterator for Records<'a> {
+    type Item = Result<Record<'a>, Malformed>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        let error = match (self.index == self.count, self.rest.0.is_empty()) {
+            (true, true) => return None,
+            (true, false) | (false, true) => Malformed::Count,
+            (false, false) => match self.read() {
+                Some(record) => {
+                    self.index += 1;
+                    return Some(Ok(record));
+                }
+                None => Malformed::Record(self.index),
+            },
+        };
+        (self.index, self.rest) = (self.count, Cursor(&[]));
+        Some(Err(error))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Cursor<'a>(&'a [u8]);
+
+impl<'a> Cursor<'a> {
+    #[inline(always)]
+    fn take(&mut self, count: usize) -> Option<&'a [u8]> {
+        self.0.split_off(..count)
+    }
+
+    #[inline(always)]
+    fn varint(&mut self) -> Option<i64> {
+        let mut raw = 0u64;
+        for shift in (0..64).step_by(7) {
+            let byte = *self.0.split_off_first()?;
+            raw |= u64::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                return Some((raw >> 1) as i64 ^ -((raw & 1) as i64));
+            }
+        }
+        None
+    }
+
+    /// A length and that many bytes. The outer `None` is an error; the inner is a null.
+    #[inline(always)]
+    fn field(&mut self) -> Option<Option<&'a [u8]>> {
+        match self.varint()? {
+            -1 => Some(None),
+            length => self.take(usize::try_from(length).ok()?).map(Some),
+        }
+    }
+
+    #[inline(always)]
+    fn header(&mut self) -> Option<(&'a [u8], Option<&'a [u8]>)> {
+        Some((self.field()??, self.field()?))
+    }
+}
