@@ -1,3 +1,4 @@
 //! Millrun's log engine.
 
 pub mod batch;
+pub mod group;
