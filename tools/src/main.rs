@@ -1,1 +1,51 @@
-fn main() {}
+//! Parses the command line, runs one subcommand and turns its outcome into an exit status.
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+use millrun::failure::{Failure, Result};
+use millrun::output::Output;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const EXAMPLES: &str = "\
+Examples:
+  millrun serve          run a broker on 127.0.0.1:9092
+  millrun bench          measure one on this machine
+  millrun help bench     more about a command";
+
+const STATUSES: &str = "Exit status: 0 done, 1 failed, 2 usage, 3 broker unreachable, 4 a check found something.";
+
+#[derive(Parser)]
+#[command(version, about, before_help = EXAMPLES, after_help = STATUSES)]
+struct Cli {
+    /// Print JSON instead of text
+    #[arg(long, global = true, help_heading = "Output")]
+    json: bool,
+
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print a shell's completion script
+    #[command(before_help = "Examples:\n  source <(millrun completions bash)")]
+    Completions { shell: clap_complete::Shell },
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let output = Output { json: cli.json };
+    let outcome = match cli.command {
+        Command::Completions { shell } => completions(shell, output),
+    };
+    outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}
+
+fn completions(shell: clap_complete::Shell, output: Output) -> Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "millrun", &mut script);
+    output.print(&String::from_utf8_lossy(&script), |out| out.write_all(&script))
+}

@@ -1,0 +1,8 @@
+//! The `millrun` command: a module for each subcommand, and the few things that they share.
+//!
+//! A subcommand is an `Args` struct and a `run(args, output)` that returns [`failure::Result`].
+
+pub mod failure;
+pub mod lines;
+pub mod output;
+pub mod units;
