@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
-use super::{Blob, Committed, Description, Name, Partition, Summary, Topics};
+use super::{Blob, Committed, Description, Kind, Name, Partition, Summary, Topics};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Answer {
@@ -28,8 +28,8 @@ pub enum Refusal {
     InvalidGroupId,
     #[error("there is no such group")]
     GroupNotFound,
-    #[error("the group uses the classic protocol")]
-    NotAConsumerGroup,
+    #[error("the group uses the {} protocol", .0.as_str())]
+    OtherKind(Kind),
     #[error("the group cannot move to the consumer protocol: {0}")]
     CannotUpgrade(&'static str),
     #[error("the group has members")]

@@ -10,8 +10,8 @@ use super::offsets::{InUse, Offsets};
 use super::record::{Change, ClassicChange, Generation};
 use super::turn::{Outcome, Turn};
 use super::{
-    Action, Answer, Commit, ConsumerHeartbeat, Description, Identity, Join, Name, Profile, Refusal, RequestId, Summary,
-    Time, Topics, embedded,
+    Action, Answer, Commit, ConsumerHeartbeat, Description, Identity, Join, Kind, Name, Profile, Refusal, RequestId,
+    Summary, Time, Topics, embedded,
 };
 
 /// How often a group looks for expired offsets, and how long it lingers with neither members nor offsets.
@@ -113,7 +113,7 @@ impl Group {
                     consumer.may_fetch(caller)?;
                 }
                 Answer::Offsets(match topics {
-                    Some(topics) => topics.iter().map(|(key, at)| self.offsets.fetch(key, at, turn.topics)).collect(),
+                    Some(topics) => self.offsets.fetch(&topics, turn.topics),
                     None => self.offsets.fetch_all(turn.topics),
                 })
             }
@@ -219,7 +219,7 @@ impl Group {
         let exists = self.exists();
         if let Membership::Classic(classic) = &mut self.membership {
             if beat.caller.epoch != ConsumerHeartbeat::JOIN {
-                return Err(if exists { Refusal::NotAConsumerGroup } else { Refusal::GroupNotFound });
+                return Err(if exists { Refusal::OtherKind(Kind::Classic) } else { Refusal::GroupNotFound });
             }
             let changes = consumer::upgrade(turn, &classic.as_generation(turn.now), &beat)?;
             classic.turn_away_waiters(turn);

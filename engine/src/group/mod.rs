@@ -34,7 +34,7 @@ pub use describe::{Description, Kind, MemberDescription, State, Summary};
 pub use offsets::Committed;
 pub use record::Record;
 pub use request::{
-    Action, Caller, Client, Commit, ConsumerHeartbeat, Identity, Join, NewOffset, Request, Sync, TopicKey,
+    Action, Caller, Client, Commit, ConsumerHeartbeat, Identity, Join, NewOffset, Request, SyncRequest, TopicKey,
 };
 pub use roster::{Profile, Protocol, Subscription};
 

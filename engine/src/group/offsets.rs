@@ -4,6 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -113,15 +114,21 @@ impl Offsets {
         outcomes
     }
 
-    pub fn fetch(&self, key: &TopicKey, indexes: &[i32], topics: &dyn Topics) -> TopicOffsets {
-        let (name, id, exists) = match (key.find(topics), key) {
-            (Ok(topic), _) => (topic.name.into(), topic.id, true),
-            (Err(_), TopicKey::Name(name)) => (name.clone(), Uuid::nil(), false),
-            (Err(_), TopicKey::Id(id)) => (Name::default(), *id, false),
+    /// An offset that is asked for twice is given once, or a small request could ask for a huge reply.
+    pub fn fetch(&self, asked: &[(TopicKey, Vec<i32>)], topics: &dyn Topics) -> Vec<TopicOffsets> {
+        let mut given = FxHashSet::default();
+        let fetch = |(key, indexes): &(TopicKey, Vec<i32>)| {
+            let (name, id, exists) = match (key.find(topics), key) {
+                (Ok(topic), _) => (topic.name.into(), topic.id, true),
+                (Err(_), TopicKey::Name(name)) => (name.clone(), Uuid::nil(), false),
+                (Err(_), TopicKey::Id(id)) => (Name::default(), *id, false),
+            };
+            let offsets = self.0.get(&id).filter(|_| exists);
+            let found = indexes.iter().map(|&index| (index, offsets.and_then(|offsets| offsets.get(&index)).cloned()));
+            let partitions = found.filter(|(index, found)| found.is_none() || given.insert((id, *index))).collect();
+            TopicOffsets { name, id, exists, partitions }
         };
-        let offsets = self.0.get(&id).filter(|_| exists);
-        let partitions = indexes.iter().map(|&index| (index, offsets.and_then(|o| o.get(&index)).cloned())).collect();
-        TopicOffsets { name, id, exists, partitions }
+        asked.iter().map(fetch).collect()
     }
 
     /// In the order of the topics' names.

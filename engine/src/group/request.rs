@@ -32,7 +32,7 @@ pub enum Action {
     /// `Joined`, once the other members have joined too.
     Join(Box<Join>),
     /// `Synced`, once the leader has assigned.
-    Sync(Box<Sync>),
+    Sync(Box<SyncRequest>),
     /// `Done`.
     Heartbeat(Caller),
     /// `Outcomes`, one for each member. An operator may name a static member by its instance alone.
@@ -95,7 +95,7 @@ pub struct Join {
 }
 
 #[derive(Clone, Debug)]
-pub struct Sync {
+pub struct SyncRequest {
     pub caller: Caller,
     pub protocol_type: Option<Name>,
     pub protocol: Option<Name>,
@@ -103,7 +103,7 @@ pub struct Sync {
     pub assignments: Vec<(Name, Blob)>,
 }
 
-impl Sync {
+impl SyncRequest {
     pub(super) fn check_protocol(&self, protocol_type: &str, protocol: &str) -> Result<(), Refusal> {
         let agrees = |given: &Option<Name>, actual| given.as_deref().is_none_or(|given| given == actual);
         Refusal::InconsistentProtocol

@@ -7,7 +7,7 @@ use super::{Classic, Phase};
 use crate::group::limits::MAX_GROUP_BYTES;
 use crate::group::record::ClassicChange;
 use crate::group::turn::{Outcome, Turn};
-use crate::group::{Answer, Blob, Name, Refusal, RequestId, Sync, Synced};
+use crate::group::{Answer, Blob, Name, Refusal, RequestId, SyncRequest, Synced};
 
 impl Classic {
     pub(super) fn rebalance(&mut self, turn: &mut Turn) {
@@ -67,7 +67,7 @@ impl Classic {
         self.answer_waiters(turn, |group, id| Answer::Joined(group.joined(id).into()));
     }
 
-    pub fn sync(&mut self, turn: &mut Turn, request: RequestId, sync: Sync) -> Outcome {
+    pub fn sync(&mut self, turn: &mut Turn, request: RequestId, sync: SyncRequest) -> Outcome {
         self.hear(turn, &sync.caller)?;
         sync.check_protocol(&self.protocol_type, &self.protocol)?;
         Refusal::Rebalancing.unless(!self.phase.takes_joins())?;

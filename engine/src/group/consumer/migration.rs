@@ -11,8 +11,8 @@ use crate::group::record::{ConsumerChange, Epochs, Generation, Grant, Progress};
 use crate::group::roster::Member;
 use crate::group::turn::Turn;
 use crate::group::{
-    Blob, Caller, ConsumerHeartbeat, Join, Joined, Name, Partition, Profile, Refusal, Sync, Synced, TopicPartitions,
-    Topics,
+    Blob, Caller, ConsumerHeartbeat, Join, Joined, Name, Partition, Profile, Refusal, SyncRequest, Synced,
+    TopicPartitions, Topics,
 };
 
 /// The changes that turn a classic group into a consumer group with the same assignments, for `joiner` to join.
@@ -105,7 +105,7 @@ impl Consumer {
         })
     }
 
-    pub fn sync(&mut self, turn: &mut Turn, sync: &Sync) -> Result<Synced, Refusal> {
+    pub fn sync(&mut self, turn: &mut Turn, sync: &SyncRequest) -> Result<Synced, Refusal> {
         let target_epoch = self.epochs.target;
         let member = self.hear_classic(turn, &sync.caller)?;
         let protocol = member.profile.protocols[0].name.clone();

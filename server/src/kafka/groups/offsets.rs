@@ -1,0 +1,157 @@
+//! OffsetCommit, OffsetFetch and OffsetDelete.
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::offset_commit_request::OffsetCommitRequestPartition;
+use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic};
+use kafka_protocol::messages::offset_delete_response::{OffsetDeleteResponsePartition, OffsetDeleteResponseTopic};
+use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestGroup;
+use kafka_protocol::messages::offset_fetch_response::{
+    OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions, OffsetFetchResponseTopic,
+    OffsetFetchResponseTopics,
+};
+use kafka_protocol::messages::{
+    GroupId, OffsetCommitRequest, OffsetCommitResponse, OffsetDeleteRequest, OffsetDeleteResponse, OffsetFetchRequest,
+    OffsetFetchResponse, TopicName,
+};
+use kafka_protocol::protocol::StrBytes;
+use millrun_engine::group::{Action, Answer, Commit, Committed, NewOffset, TopicKey, TopicOffsets};
+use uuid::Uuid;
+
+use super::{Call, Failure, ask, ask_each, caller, code_of, codes_of, millis, name, text, unexpected};
+
+/// From this version, OffsetCommit and OffsetFetch both name topics by id.
+const TOPIC_IDS: i16 = 10;
+
+fn topic_key(call: &Call, topic: &TopicName, id: Uuid) -> TopicKey {
+    if call.version >= TOPIC_IDS { TopicKey::Id(id) } else { TopicKey::Name(name(topic)) }
+}
+
+pub(crate) async fn offset_commit(call: &Call, request: OffsetCommitRequest) -> OffsetCommitResponse {
+    let new_offset = |partition: &OffsetCommitRequestPartition| NewOffset {
+        partition: partition.partition_index,
+        offset: partition.committed_offset,
+        leader_epoch: partition.committed_leader_epoch,
+        metadata: partition.committed_metadata.as_ref().filter(|metadata| !metadata.is_empty()).map(name),
+    };
+    let topics = request.topics.iter();
+    let commit = Commit {
+        caller: caller(&request.member_id, &request.group_instance_id, request.generation_id_or_member_epoch),
+        knows_member_epochs: call.version >= 9,
+        retention: millis(request.retention_time_ms),
+        topics: topics
+            .map(|t| (topic_key(call, &t.name, t.topic_id), t.partitions.iter().map(new_offset).collect()))
+            .collect(),
+    };
+    let mut next_code = codes_of(ask(call, &request.group_id, Action::Commit(commit)).await);
+    let topics = request.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.iter().map(|asked| {
+            OffsetCommitResponsePartition::default()
+                .with_partition_index(asked.partition_index)
+                .with_error_code(next_code())
+        });
+        let response = OffsetCommitResponseTopic::default().with_partitions(partitions.collect());
+        response.with_name(topic.name).with_topic_id(topic.topic_id)
+    });
+    OffsetCommitResponse::default().with_topics(topics.collect())
+}
+
+pub(crate) async fn offset_delete(call: &Call, request: OffsetDeleteRequest) -> OffsetDeleteResponse {
+    let asked = request
+        .topics
+        .iter()
+        .map(|topic| (TopicKey::Name(name(&topic.name)), topic.partitions.iter().map(|p| p.partition_index).collect()));
+    let mut next_code = match ask(call, &request.group_id, Action::DeleteOffsets(asked.collect())).await {
+        Err(failure) => return OffsetDeleteResponse::default().with_error_code(failure.code()),
+        answer => codes_of(answer),
+    };
+    let topics = request.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.iter().map(|asked| {
+            OffsetDeleteResponsePartition::default()
+                .with_partition_index(asked.partition_index)
+                .with_error_code(next_code())
+        });
+        OffsetDeleteResponseTopic::default().with_partitions(partitions.collect()).with_name(topic.name)
+    });
+    OffsetDeleteResponse::default().with_topics(topics.collect())
+}
+
+pub(crate) async fn offset_fetch(call: &Call, request: OffsetFetchRequest) -> OffsetFetchResponse {
+    if call.version < 8 {
+        return fetch_one_group(call, request).await;
+    }
+    let action = |group: OffsetFetchRequestGroup| {
+        let member = group.member_id.unwrap_or_default();
+        let caller =
+            (!member.is_empty() || group.member_epoch >= 0).then(|| caller(&member, &None, group.member_epoch));
+        let topics = group.topics.map(|topics| {
+            topics.into_iter().map(|t| (topic_key(call, &t.name, t.topic_id), t.partition_indexes)).collect()
+        });
+        (group.group_id, Action::FetchOffsets { caller, topics })
+    };
+    let answers = ask_each(call, request.groups.into_iter().map(action).collect()).await;
+    let groups = answers.into_iter().map(|(group, answer)| fetched_group(call, group, answer));
+    OffsetFetchResponse::default().with_groups(groups.collect())
+}
+
+fn fetched_group(call: &Call, group: GroupId, answer: Result<Answer, Failure>) -> OffsetFetchResponseGroup {
+    let response = OffsetFetchResponseGroup::default().with_group_id(group).with_error_code(code_of(&answer));
+    let topics = offsets_in(answer).into_iter().map(|topic| {
+        // An unknown name merely has no offsets.
+        let code = if topic.exists || call.version < TOPIC_IDS { 0 } else { ResponseError::UnknownTopicId.code() };
+        let partitions = topic.partitions.into_iter().map(|(index, committed)| {
+            let (offset, leader_epoch, metadata) = fields(committed);
+            OffsetFetchResponsePartitions::default()
+                .with_partition_index(index)
+                .with_committed_offset(offset)
+                .with_committed_leader_epoch(leader_epoch)
+                .with_metadata(Some(metadata))
+                .with_error_code(code)
+        });
+        let response = OffsetFetchResponseTopics::default().with_partitions(partitions.collect());
+        response.with_name(text(&topic.name).into()).with_topic_id(topic.id)
+    });
+    response.with_topics(topics.collect())
+}
+
+/// The shape of versions 1 to 7.
+async fn fetch_one_group(call: &Call, request: OffsetFetchRequest) -> OffsetFetchResponse {
+    let asked = request.topics.as_ref().map(|topics| {
+        topics.iter().map(|topic| (TopicKey::Name(name(&topic.name)), topic.partition_indexes.clone())).collect()
+    });
+    let answer = ask(call, &request.group_id, Action::FetchOffsets { caller: None, topics: asked }).await;
+    let code = code_of(&answer);
+    let partition = |(index, committed)| {
+        let (offset, leader_epoch, metadata) = fields(committed);
+        OffsetFetchResponsePartition::default()
+            .with_error_code(code)
+            .with_partition_index(index)
+            .with_metadata(Some(metadata))
+            .with_committed_offset(offset)
+            .with_committed_leader_epoch(leader_epoch)
+    };
+    let topic = |name, partitions| OffsetFetchResponseTopic::default().with_name(name).with_partitions(partitions);
+    let topics = if code != 0 && call.version < 2 {
+        // Version 1 has nowhere else to put the error.
+        let failed = |indexes: Vec<i32>| indexes.into_iter().map(|index| partition((index, None))).collect();
+        request.topics.into_iter().flatten().map(|t| topic(t.name, failed(t.partition_indexes))).collect()
+    } else {
+        let found = offsets_in(answer).into_iter();
+        found.map(|t| topic(text(&t.name).into(), t.partitions.into_iter().map(partition).collect())).collect()
+    };
+    OffsetFetchResponse::default().with_topics(topics).with_error_code(code)
+}
+
+fn offsets_in(answer: Result<Answer, Failure>) -> Vec<TopicOffsets> {
+    match answer {
+        Ok(Answer::Offsets(topics)) => topics,
+        Ok(other) => unexpected(&other),
+        Err(_) => Vec::new(),
+    }
+}
+
+/// The offset, leader epoch and metadata, as Kafka writes them.
+fn fields(committed: Option<Committed>) -> (i64, i32, StrBytes) {
+    committed.map_or((-1, -1, StrBytes::new()), |committed| {
+        (committed.offset, committed.leader_epoch, committed.metadata.as_deref().map(text).unwrap_or_default())
+    })
+}
