@@ -2,6 +2,8 @@
 //!
 //! A subcommand is an `Args` struct and a `run(args, output)` that returns [`failure::Result`].
 
+pub mod bench;
+pub mod client;
 pub mod failure;
 pub mod lines;
 pub mod output;

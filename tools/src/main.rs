@@ -30,6 +30,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Measure a broker: one of its own, or any that speaks Kafka
+    Bench(Box<millrun::bench::Args>),
     /// Print a shell's completion script
     #[command(before_help = "Examples:\n  source <(millrun completions bash)")]
     Completions { shell: clap_complete::Shell },
@@ -39,6 +41,7 @@ fn main() -> ExitCode {
     let cli = Cli::parse();
     let output = Output { json: cli.json };
     let outcome = match cli.command {
+        Command::Bench(args) => millrun::bench::run(*args, output),
         Command::Completions { shell } => completions(shell, output),
     };
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)

@@ -1,0 +1,119 @@
+//! The workloads that send messages: backlog, warm-up, the timed part and the check, in that order.
+
+use std::cell::{OnceCell, RefCell};
+use std::time::Duration;
+
+use super::args::Mode;
+use super::check::{self, Allowed, Ledger};
+use super::consumer::{self, Departures};
+use super::deck::Dealer;
+use super::phase::{Phase, all};
+use super::plan::Load;
+use super::producer::{Lane, Run};
+use super::report::Measured;
+use super::{Bench, host};
+use crate::client::{EARLIEST, LATEST, Reader};
+use crate::failure::{Failure, Result};
+
+pub async fn run(bench: &Bench<'_>, load: &Load, dealer: &Dealer<'_>) -> Result<Measured> {
+    let (args, topic) = (bench.args, &bench.topic);
+    let backlog = load.backlog.or((load.mode == Mode::Consume && bench.is_new).then_some(load.bytes));
+    let writes = load.mode != Mode::Consume || backlog.is_some();
+    let lanes = if writes { open_lanes(bench, load, dealer).await? } else { Vec::new() };
+    let ledger = RefCell::new(Ledger::new(topic.offsets(LATEST).await?));
+    let mut traffic = Traffic { bench, load, lanes, ledger, backlog: None };
+
+    if let Some(bytes) = backlog {
+        let phase = Phase::begin("backlog", Duration::MAX, bytes);
+        phase.show(traffic.produce(&phase, None, None)).await?;
+    }
+    if backlog.is_some() || load.mode == Mode::Consume {
+        traffic.backlog = Some((topic.offsets(EARLIEST).await?, topic.offsets(LATEST).await?));
+    }
+    if !args.warmup.is_zero() {
+        let readers = traffic.open_readers().await?;
+        traffic.run("warm-up", args.warmup, readers).await?;
+    }
+    if let Some(directory) = bench.evict {
+        host::evict(directory)?;
+    }
+
+    let readers = traffic.open_readers().await?;
+    let meter = bench.start_meter().await?;
+    let (phase, skipped) = traffic.run("timed", args.duration, readers).await?;
+    let (produce, consume) = (phase.written.since(phase.start), phase.read.since(phase.start));
+    let Some(main) = produce.or(consume) else {
+        return Err(Failure::Usage("nothing was sent or read: the topic is empty, or --duration too short".into()));
+    };
+    let cpu = meter.stop(main.messages).await?;
+
+    let decks = traffic.lanes.into_iter().map(Lane::into_deck).collect();
+    let retains = args.topic_config.iter().any(|(key, _)| key.starts_with("retention."));
+    let allowed = Allowed { strangers: !bench.is_new, deletion: !bench.is_new || load.retention.is_some() || retains };
+    let check = match writes {
+        true => Some(check::read_back(topic, traffic.ledger.into_inner(), decks, allowed).await.try_into()?),
+        false => None,
+    };
+    Ok(Measured { produce, consume, skipped, check, ..Measured::new(cpu) })
+}
+
+async fn open_lanes(bench: &Bench<'_>, load: &Load, dealer: &Dealer<'_>) -> Result<Vec<Lane>> {
+    let (leaders, producers) = (&bench.topic.leaders, load.producers as usize);
+    let mut lanes = Vec::new();
+    for producer in 0..producers {
+        for leader in leaders {
+            let partitions = leader.partitions.len();
+            let deck = dealer.deck(lanes.len(), producers * leaders.len(), partitions);
+            lanes.push(Lane::open(lanes.len(), leader, deck, partitions * producer / producers).await?);
+        }
+    }
+    Ok(lanes)
+}
+
+struct Traffic<'a> {
+    bench: &'a Bench<'a>,
+    load: &'a Load,
+    lanes: Vec<Lane>,
+    ledger: RefCell<Ledger>,
+    /// The offsets that consumers read from and to, unless they follow the tail.
+    backlog: Option<(Vec<u64>, Vec<u64>)>,
+}
+
+impl Traffic<'_> {
+    async fn open_readers(&self) -> Result<Vec<Reader>> {
+        let from = self.backlog.as_ref().map_or_else(|| self.ledger.borrow().ends(), |(from, _)| from.clone());
+        let (topic, mut readers) = (&self.bench.topic, Vec::new());
+        for leader in (0..self.load.consumers).flat_map(|_| &topic.leaders) {
+            readers.push(Reader::open(&topic.name, leader, &from).await?);
+        }
+        Ok(readers)
+    }
+
+    /// Also returns how many messages retention deleted ahead of the consumers.
+    async fn run(&mut self, label: &'static str, duration: Duration, mut readers: Vec<Reader>) -> Result<(Phase, u64)> {
+        let (load, backlog) = (self.load, self.backlog.clone());
+        let (departures, ends) = (Departures::new(load.consumers), OnceCell::new());
+        let follows_tail = backlog.is_none() && !readers.is_empty();
+        let phase = Phase::begin(label, duration, load.bytes);
+        let produce = async {
+            if load.mode != Mode::Consume {
+                self.produce(&phase, load.rate, follows_tail.then_some(&departures)).await?;
+                ends.get_or_init(|| self.ledger.borrow().ends());
+            }
+            Ok(())
+        };
+        let consume = all(readers.iter_mut().map(async |reader| match &backlog {
+            Some((_, ends)) => consumer::drain(reader, &phase, ends, duration).await,
+            None => consumer::follow(reader, &phase, &departures, &ends).await,
+        }));
+        phase.show(async { tokio::try_join!(produce, consume) }).await?;
+        Ok((phase, readers.iter().map(Reader::skipped).sum()))
+    }
+
+    async fn produce(&mut self, phase: &Phase, rate: Option<u64>, departures: Option<&Departures>) -> Result<()> {
+        let (topic, lanes) = (&self.bench.topic.name, self.lanes.len());
+        let rate = rate.map(|rate| rate as f64 / lanes as f64);
+        let run = Run { topic, load: self.load, phase, rate, lanes, ledger: &self.ledger, departures };
+        all(self.lanes.iter_mut().map(|lane| lane.run(&run))).await
+    }
+}

@@ -1,0 +1,138 @@
+//! One stretch of load: when it must stop, what it achieved, and the progress line that shows both.
+
+use std::cell::{Cell, RefCell};
+use std::os::fd::OwnedFd;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use hdrhistogram::Histogram;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+use super::report::{Flow, Latency};
+use crate::failure::Result;
+use crate::units;
+
+pub struct Phase {
+    label: &'static str,
+    pub start: Instant,
+    duration: Duration,
+    bytes_max: u64,
+    bytes: Cell<u64>,
+    pub written: Tally,
+    pub read: Tally,
+}
+
+/// Work that has been completed.
+pub struct Tally {
+    flow: Cell<Flow>,
+    last: Cell<Option<Instant>>,
+    microseconds: RefCell<Histogram<u64>>,
+}
+
+impl Phase {
+    pub fn begin(label: &'static str, duration: Duration, bytes_max: u64) -> Self {
+        let (written, read) = (Tally::new(), Tally::new());
+        Self { label, start: Instant::now(), duration, bytes_max, bytes: Cell::new(0), written, read }
+    }
+
+    /// Whether work that starts at `time` belongs to the phase.
+    pub fn is_open_at(&self, time: Instant) -> bool {
+        time.saturating_duration_since(self.start) < self.duration && self.bytes.get() < self.bytes_max
+    }
+
+    pub fn spend(&self, bytes: u64) {
+        self.bytes.set(self.bytes.get() + bytes);
+    }
+
+    /// Runs `work`, with a progress line if standard error is a terminal.
+    pub async fn show<T>(&self, work: impl Future<Output = T>) -> T {
+        const STEPS: f64 = 1000.0;
+        let style = ProgressStyle::with_template("{prefix:>8} {bar:30} {elapsed:>3}  {wide_msg}");
+        let bar = ProgressBar::new(STEPS as u64).with_style(style.expect("a valid template")).with_prefix(self.label);
+        let bar = bar.with_finish(ProgressFinish::AndClear);
+        let mut work = std::pin::pin!(work);
+        loop {
+            if let Ok(outcome) = tokio::time::timeout(Duration::from_millis(250), &mut work).await {
+                return outcome;
+            }
+            let elapsed = self.start.elapsed();
+            let done = elapsed.div_duration_f64(self.duration).max(self.bytes.get() as f64 / self.bytes_max as f64);
+            let rates = [("written", &self.written), ("read", &self.read)].map(|(verb, tally)| {
+                let rate = tally.flow.get().messages as f64 / elapsed.as_secs_f64();
+                if rate > 0.0 { format!("{}/s {verb}  ", units::count(rate as u64)) } else { String::new() }
+            });
+            bar.set_message(rates.concat());
+            bar.set_position((done * STEPS) as u64);
+        }
+    }
+}
+
+impl Tally {
+    fn new() -> Self {
+        let histogram = Histogram::new(3).expect("three figures are allowed");
+        Self { flow: Cell::default(), last: Cell::new(None), microseconds: RefCell::new(histogram) }
+    }
+
+    pub fn add(&self, now: Instant, messages: u64, payload_bytes: u64, batch_bytes: u64) {
+        self.last.set(Some(now));
+        self.flow.update(|flow| Flow {
+            messages: flow.messages + messages,
+            payload_bytes: flow.payload_bytes + payload_bytes,
+            batch_bytes: flow.batch_bytes + batch_bytes,
+            ..flow
+        });
+    }
+
+    pub fn time(&self, latency: Duration, messages: u64) {
+        self.microseconds.borrow_mut().record_n(latency.as_micros() as u64, messages).expect("the histogram grows");
+    }
+
+    /// The totals, over the time from `start` to the last completion.
+    pub fn since(&self, start: Instant) -> Option<Flow> {
+        let (flow, seconds) = (self.flow.get(), (self.last.get()? - start).as_secs_f64());
+        let histogram = self.microseconds.borrow();
+        let at = |quantile| histogram.value_at_quantile(quantile) as f64 / 1e3;
+        let latency = || Latency { p50: at(0.5), p90: at(0.9), p99: at(0.99), p999: at(0.999), max: at(1.0) };
+        Some(Flow {
+            seconds,
+            messages_per_second: flow.messages as f64 / seconds,
+            payload_bytes_per_second: flow.payload_bytes as f64 / seconds,
+            latency_ms: (!histogram.is_empty()).then(latency),
+            ..flow
+        })
+    }
+}
+
+/// Tokio's timers round up to a millisecond, which would be charged to the broker as latency. This one does not.
+pub struct Alarm(AsyncFd<OwnedFd>);
+
+impl Alarm {
+    pub fn new() -> Result<Self> {
+        let timer =
+            rustix::time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::NONBLOCK | TimerfdFlags::CLOEXEC);
+        let timer = timer.context("could not make a timer")?;
+        // SAFETY: an `OwnedFd` stays open, as one descriptor, for as long as the `AsyncFd` owns it.
+        let timer = unsafe { AsyncFd::register(timer) };
+        Ok(Self(timer.map_err(std::io::Error::from).context("could not watch a timer")?))
+    }
+
+    pub async fn sleep_until(&self, time: Instant) {
+        let wait = time.saturating_duration_since(Instant::now());
+        if !wait.is_zero() {
+            let once =
+                Itimerspec { it_interval: Timespec::default(), it_value: wait.try_into().expect("a short wait") };
+            rustix::time::timerfd_settime(&self.0, TimerfdTimerFlags::empty(), &once).expect("a valid timer");
+            let rung = self.0.async_io(Interest::READABLE, |timer| Ok(rustix::io::read(timer, &mut [0; 8])?));
+            rung.await.expect("a valid timer");
+        }
+    }
+}
+
+/// Runs the tasks together, until all have ended or one has failed.
+pub async fn all<'a>(tasks: impl IntoIterator<Item = impl Future<Output = Result<()>> + 'a>) -> Result<()> {
+    use futures_util::stream::{FuturesUnordered, TryStreamExt};
+    tasks.into_iter().collect::<FuturesUnordered<_>>().try_collect().await
+}

@@ -1,0 +1,174 @@
+//! What a run found, as JSON and as text.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::args::Workload;
+use super::cpu::Cpu;
+use super::host::Broker;
+use super::plan::{Payload, Plan};
+use crate::failure::{Failure, Result};
+use crate::units::{count, duration, size};
+
+/// The generator has one thread. Above this share of it, a faster broker would not show.
+const GENERATOR_BUSY_SHARE: f64 = 0.85;
+
+#[derive(Serialize)]
+pub struct Report<'a> {
+    pub workload: Workload,
+    pub broker: Broker,
+    pub topic: &'a str,
+    pub partitions: usize,
+    pub settings: &'a Plan,
+    #[serde(flatten)]
+    pub measured: Measured,
+}
+
+#[derive(Serialize)]
+pub struct Measured {
+    pub produce: Option<Flow>,
+    pub consume: Option<Flow>,
+    pub commit: Option<Flow>,
+    pub settle_seconds: Option<f64>,
+    /// Messages that retention deleted before a consumer reached them.
+    pub skipped: u64,
+    pub cpu: Cpu,
+    pub check: Option<Verdict>,
+}
+
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Flow {
+    pub seconds: f64,
+    pub messages: u64,
+    /// Keys and values. Only producers know it.
+    pub payload_bytes: u64,
+    /// Whole batches, as they crossed the wire.
+    pub batch_bytes: u64,
+    pub messages_per_second: f64,
+    pub payload_bytes_per_second: f64,
+    pub latency_ms: Option<Latency>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub struct Latency {
+    pub p50: f64,
+    pub p90: f64,
+    pub p99: f64,
+    pub p999: f64,
+    pub max: f64,
+}
+
+#[derive(Serialize)]
+pub struct Verdict {
+    pub passed: bool,
+    pub detail: String,
+}
+
+/// A check that found something still has a report to print. Any other failure does not.
+impl TryFrom<Result<String>> for Verdict {
+    type Error = Failure;
+
+    fn try_from(outcome: Result<String>) -> Result<Self> {
+        match outcome {
+            Ok(detail) => Ok(Self { passed: true, detail }),
+            Err(Failure::Check(detail)) => Ok(Self { passed: false, detail }),
+            Err(failure) => Err(failure),
+        }
+    }
+}
+
+impl Measured {
+    pub fn new(cpu: Cpu) -> Self {
+        Self { produce: None, consume: None, commit: None, settle_seconds: None, skipped: 0, cpu, check: None }
+    }
+}
+
+impl Report<'_> {
+    pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        let mut row = |label: &str, text: String| writeln!(out, "{label:<10} {text}");
+        let Measured { produce, consume, commit, settle_seconds, skipped, cpu, check } = &self.measured;
+        let unit = if commit.is_some() { "commits" } else { "messages" };
+        row("broker", self.broker())?;
+        row("workload", self.shape())?;
+        for (label, flow, until) in
+            [("produce", produce, "acknowledged"), ("consume", consume, "received"), ("commit", commit, "answered")]
+        {
+            let Some(flow) = flow else { continue };
+            row(label, flow.rates(unit))?;
+            if let Some(Latency { p50, p90, p99, p999, max }) = flow.latency_ms {
+                let [p50, p90, p99, p999, max] = [p50, p90, p99, p999, max].map(|ms| seconds(ms / 1e3));
+                row("", format!("{until} in p50 {p50}, p90 {p90}, p99 {p99}, p99.9 {p999}, max {max}"))?;
+            }
+        }
+        if let Some(settled) = *settle_seconds {
+            row("settled", format!("in {}", seconds(settled)))?;
+        }
+        let main = produce.or(*consume).or(*commit);
+        let spent = |who: &str, time: f64, rate: Option<f64>| {
+            let rate =
+                rate.filter(|_| main.is_some()).map(|rate| format!(": {} {unit} a CPU-second", count(rate as u64)));
+            format!("{who} {time:.2} s{}", rate.unwrap_or_default())
+        };
+        row("cpu", spent("generator", cpu.generator_seconds, None))?;
+        if let Some(broker) = &cpu.broker {
+            row("", spent("broker", broker.broker_seconds, broker.messages_per_broker_second))?;
+            row("", spent("machine less generator", broker.machine_seconds, broker.messages_per_machine_second))?;
+            if broker.rest_after_seconds.is_none() {
+                row("note", "the broker was still busy when the wait for it ended".into())?;
+            }
+        }
+        if main.is_some_and(|flow| cpu.generator_seconds > GENERATOR_BUSY_SHARE * flow.seconds) {
+            row("note", "the generator was the limit".into())?;
+        }
+        if *skipped > 0 {
+            row("note", format!("retention deleted {} messages ahead of the consumers", count(*skipped)))?;
+        }
+        match check {
+            Some(Verdict { passed: true, detail }) => row("check", detail.clone()),
+            Some(Verdict { passed: false, detail }) => row("check", format!("FAILED: {detail}")),
+            None => row("check", "none: nothing was written".into()),
+        }
+    }
+
+    fn broker(&self) -> String {
+        match &self.broker {
+            Broker { shards: Some(shards), io: Some(io), .. } => format!("Millrun, {shards} shards, {io}"),
+            Broker { kafka, .. } => kafka.clone(),
+        }
+    }
+
+    fn shape(&self) -> String {
+        let shape = match self.settings {
+            Plan::Commits { groups, .. } => format!("{groups} groups"),
+            Plan::Rebalance { members, protocol } => format!("{members} members, {protocol:?} protocol").to_lowercase(),
+            Plan::Messages(_) if self.measured.check.is_none() => format!("topic {}", self.topic),
+            Plan::Messages(load) => {
+                let payload = match &load.payload {
+                    Payload::Size(bytes) => format!("{} messages", size(*bytes)),
+                    Payload::Input(path) => format!("lines of {path:?}"),
+                };
+                format!("{payload}, {} batches, codec {}, {} producers", size(load.batch), load.codec, load.producers)
+            }
+        };
+        format!("{}: {shape}, {} partitions", format!("{:?}", self.workload).to_lowercase(), self.partitions)
+    }
+}
+
+impl Flow {
+    fn rates(&self, unit: &str) -> String {
+        let bytes = [(self.payload_bytes, "of payload"), (self.batch_bytes, "of batches")].map(|(bytes, what)| {
+            if bytes == 0 {
+                String::new()
+            } else {
+                format!(", {}/s {what}", size((bytes as f64 / self.seconds) as u64))
+            }
+        });
+        format!("{} {unit}/s{}, for {}", count(self.messages_per_second as u64), bytes.concat(), seconds(self.seconds))
+    }
+}
+
+fn seconds(seconds: f64) -> String {
+    duration(Duration::from_secs_f64(seconds))
+}

@@ -1,0 +1,96 @@
+//! Produce requests, written by hand so that batches go from the caller's memory to the socket without a copy.
+
+use std::io::IoSlice;
+
+use bytes::BufMut;
+use kafka_protocol::messages::produce_response::PartitionProduceResponse;
+use kafka_protocol::messages::{InitProducerIdRequest, ProduceRequest, ProduceResponse};
+use millrun_engine::batch::{HEADER_BYTES, Producer};
+
+use super::connection::seal;
+use super::{Connection, PATIENCE_MS, Pending, Result, Sender, accepted, only, patiently};
+
+const FLEXIBLE_FROM: i16 = 9;
+const ACKS_ALL: i16 = -1;
+
+/// One batch for one partition. The header is apart, so that one body can be sent many times.
+pub struct Outgoing<'a> {
+    pub partition: i32,
+    pub header: [u8; HEADER_BYTES],
+    pub body: &'a [u8],
+}
+
+impl Connection {
+    /// The identity of a new idempotent producer, at sequence 0.
+    pub async fn new_producer(&mut self) -> Result<Producer> {
+        let request = InitProducerIdRequest::default().with_transactional_id(None);
+        patiently(async || {
+            let answer = self.call(&request).await?;
+            accepted("give a producer id", answer.error_code, None)?;
+            Ok(Producer { id: answer.producer_id.0, epoch: answer.producer_epoch, sequence: 0 })
+        })
+        .await
+    }
+}
+
+impl Sender {
+    /// Sends the batches, which are for different partitions, with `acks=all`.
+    pub async fn produce(&mut self, topic: &str, batches: &[Outgoing<'_>]) -> Result<Pending<ProduceRequest>> {
+        let (mut fields, pending) = self.begin::<ProduceRequest>()?;
+        let flexible = pending.version >= FLEXIBLE_FROM;
+        let no_tags: &[u8] = if flexible { &[0] } else { &[] };
+        let put_length = |out: &mut Vec<u8>, length: usize, width: usize| match flexible {
+            true => put_unsigned_varint(out, length + 1),
+            false => out.put_uint(length as u64, width),
+        };
+
+        fields.reserve(batches.len() * (HEADER_BYTES + 10));
+        fields.put_slice(if flexible { &[0] } else { &[0xff, 0xff] }); // No transactional id.
+        fields.put_i16(ACKS_ALL);
+        fields.put_i32(PATIENCE_MS);
+        put_length(&mut fields, 1, 4);
+        put_length(&mut fields, topic.len(), 2);
+        fields.put_slice(topic.as_bytes());
+        put_length(&mut fields, batches.len(), 4);
+        let mut gaps = Vec::with_capacity(batches.len());
+        for batch in batches {
+            fields.put_i32(batch.partition);
+            put_length(&mut fields, HEADER_BYTES + batch.body.len(), 4);
+            fields.put_slice(&batch.header);
+            gaps.push(fields.len());
+            fields.put_slice(no_tags);
+        }
+        fields.put_slice(&no_tags.repeat(2));
+        seal(&mut fields, batches.iter().map(|batch| batch.body.len()).sum());
+
+        let mut slices = Vec::with_capacity(2 * batches.len() + 1);
+        let mut start = 0;
+        for (batch, gap) in batches.iter().zip(gaps) {
+            slices.extend([IoSlice::new(&fields[start..gap]), IoSlice::new(batch.body)]);
+            start = gap;
+        }
+        slices.push(IoSlice::new(&fields[start..]));
+        self.write(&mut slices).await?;
+        Ok(pending)
+    }
+}
+
+/// Where each batch was put, in order of partition; or the first refusal.
+pub fn acknowledged(response: ProduceResponse) -> Result<Vec<PartitionProduceResponse>> {
+    let mut answers = only(response.responses)?.partition_responses;
+    for answer in &answers {
+        accepted("take a batch", answer.error_code, answer.error_message.as_deref())?;
+    }
+    if !answers.is_sorted_by_key(|answer| answer.index) {
+        answers.sort_by_cached_key(|answer| answer.index);
+    }
+    Ok(answers)
+}
+
+fn put_unsigned_varint(out: &mut Vec<u8>, mut value: usize) {
+    while value > 0x7f {
+        out.put_u8(0x80 | value as u8);
+        value >>= 7;
+    }
+    out.put_u8(value as u8);
+}

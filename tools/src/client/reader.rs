@@ -1,0 +1,104 @@
+//! Reads the partitions that one broker leads, batch by batch, with a consumer's default fetch sizes.
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::FetchRequest;
+use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use millrun_engine::batch::{self, Batch, Malformed};
+
+use super::{Connection, EARLIEST, Error, Leader, accepted, only, text};
+
+const PARTITION_BYTES_MAX: i32 = 1 << 20;
+const FETCH_BYTES_MAX: i32 = 50 << 20;
+const WAIT_MS: i32 = 100;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Position {
+    pub partition: i32,
+    pub offset: u64,
+}
+
+pub struct Reader {
+    connection: Connection,
+    topic: String,
+    /// In order of partition.
+    positions: Vec<Position>,
+    polls: usize,
+    skipped: u64,
+}
+
+impl Reader {
+    /// `from` has an offset for each partition of the topic.
+    pub async fn open(topic: &str, leader: &Leader, from: &[u64]) -> super::Result<Self> {
+        let start = |&partition| Position { partition, offset: from[partition as usize] };
+        let positions = leader.partitions.iter().map(start).collect();
+        let connection = Connection::open(&leader.address).await?;
+        Ok(Self { connection, topic: topic.into(), positions, polls: 0, skipped: 0 })
+    }
+
+    /// Whether every partition has been read up to its offset in `ends`.
+    pub fn has_reached(&self, ends: &[u64]) -> bool {
+        self.positions.iter().all(|at| at.offset >= ends[at.partition as usize])
+    }
+
+    /// How many offsets were deleted before they could be read.
+    pub fn skipped(&self) -> u64 {
+        self.skipped
+    }
+
+    /// Fetches once, from the partitions that are short of `ends`, waiting briefly if there is nothing.
+    /// A batch may begin before the position or end after the end. Its checksum is the caller's to verify.
+    pub async fn poll<E: From<Error>>(
+        &mut self,
+        ends: Option<&[u64]>,
+        mut each: impl FnMut(i32, Batch<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let request = self.request(ends);
+        let response = self.connection.call(&request).await?;
+        accepted("fetch", response.error_code, None)?;
+        for answer in response.responses.into_iter().flat_map(|topic| topic.partitions) {
+            let partition = answer.partition_index;
+            let index = self.positions.binary_search_by_key(&partition, |at| at.partition);
+            let at = &mut self.positions[index.map_err(|_| Error::protocol("a partition came unasked"))?];
+            if answer.error_code == ResponseError::OffsetOutOfRange.code() {
+                let first = only(self.connection.offsets(&self.topic, &[partition], EARLIEST).await?)?.offset;
+                if first > at.offset {
+                    self.skipped += first - std::mem::replace(&mut at.offset, first);
+                    continue;
+                }
+            }
+            accepted("fetch", answer.error_code, None)?;
+            for batch in batch::batches(&answer.records.unwrap_or_default()) {
+                match batch {
+                    Ok(batch) => {
+                        at.offset = at.offset.max(batch.header.end_offset());
+                        each(partition, batch)?;
+                    }
+                    // A broker may cut the last batch at the byte limit.
+                    Err(Malformed::Truncated) => {}
+                    Err(malformed) => return Err(Error::protocol(malformed).into()),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn request(&mut self, ends: Option<&[u64]>) -> FetchRequest {
+        let is_wanted = |at: &&Position| ends.is_none_or(|ends| at.offset < ends[at.partition as usize]);
+        let ask = |at: &Position| {
+            FetchPartition::default()
+                .with_partition(at.partition)
+                .with_fetch_offset(at.offset as i64)
+                .with_partition_max_bytes(PARTITION_BYTES_MAX)
+        };
+        let mut partitions: Vec<_> = self.positions.iter().filter(is_wanted).map(ask).collect();
+        // A full response leaves out the last partitions, so each fetch starts where a full one would have ended.
+        let first = self.polls * (FETCH_BYTES_MAX / PARTITION_BYTES_MAX) as usize % partitions.len().max(1);
+        partitions.rotate_left(first);
+        self.polls += 1;
+        FetchRequest::default()
+            .with_max_wait_ms(WAIT_MS)
+            .with_min_bytes(1)
+            .with_max_bytes(FETCH_BYTES_MAX)
+            .with_topics(vec![FetchTopic::default().with_topic(text(&self.topic)).with_partitions(partitions)])
+    }
+}
