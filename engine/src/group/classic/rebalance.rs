@@ -15,7 +15,7 @@ impl Classic {
         self.finish_gathering(turn);
     }
 
-    /// Does nothing if the group is gathering already.
+    /// Does nothing if the group is gathering already. `finish_gathering` must follow: it sets the alarm.
     pub(super) fn begin_gathering(&mut self, turn: &mut Turn) {
         if self.phase.takes_joins() {
             return;
@@ -24,8 +24,8 @@ impl Classic {
         self.roster.iter_mut().for_each(|member| member.step_due = None);
         let (patience, delay) = (self.rebalance_timeout(), turn.settings.initial_delay);
         self.phase = match self.phase {
-            Phase::Empty => Phase::Forming { until: turn.after(delay), limit: turn.now + patience.max(delay) },
-            _ => Phase::Gathering { until: turn.after(patience) },
+            Phase::Empty => Phase::Forming { until: turn.now + delay, limit: turn.now + patience.max(delay) },
+            _ => Phase::Gathering { until: turn.now + patience },
         };
     }
 
@@ -51,14 +51,13 @@ impl Classic {
             self.phase = Phase::Empty;
             return self.store_generation(turn);
         }
-        let mut candidates = self.roster.get(&self.leader).into_iter().chain(self.roster.iter());
-        let Some(leader) = candidates.find(|member| member.seat.waiting.is_some()) else {
+        let candidates = || self.roster.get(&self.leader).into_iter().chain(self.roster.iter());
+        let Some(leader) = candidates().find(|member| member.seat.waiting.is_some()) else {
             // Only absent static members are left. The floor keeps a timeout of zero from spinning.
             self.phase = Phase::Gathering { until: turn.after(self.rebalance_timeout().max(Duration::from_secs(1))) };
             return;
         };
         self.leader = leader.profile.id.clone();
-        drop(candidates);
         self.epoch += 1;
         self.protocol = self.roster.elect_protocol();
         self.phase = Phase::Assigning;

@@ -15,7 +15,7 @@ const MAX_BALANCING_ROUNDS: usize = 16;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Assignor {
-    /// As even as the subscriptions allow, moving as few partitions as it can.
+    /// Moves as few partitions as it can, until no one move would make the shares more even.
     #[default]
     Uniform,
     /// A run of each topic for each member, so that topics of one size are split alike and can be joined.
