@@ -1,4 +1,23 @@
-//! Millrun's log engine.
+//! Millrun's log engine: partitioned logs on one thread for each core, acknowledged only once they are durable.
+//!
+//! It knows no wire protocol, and can be used by itself as an embedded log. Start with [`Engine`].
 
 pub mod batch;
+pub mod catalog;
+pub mod clock;
+pub mod directory;
+pub mod disk;
+mod engine;
+mod error;
 pub mod group;
+pub mod journal;
+pub mod log;
+mod sealed;
+mod settings;
+mod shard;
+mod threads;
+
+pub use engine::{Appended, Engine, Pending};
+pub use error::{Damage, Error, Stopped};
+pub use settings::{Io, Settings, Tuning};
+pub use shard::{Chunk, Fetched, Located, ReadError, Seek, Status, Usage, Want, Watch, decode_records, group_log};

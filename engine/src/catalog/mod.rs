@@ -1,0 +1,162 @@
+//! What exists: topics, and the logs that belong to them.
+//!
+//! A catalog is a value. Cloning it is cheap, so one writer changes a copy while every shard reads the last one.
+
+mod change;
+mod config;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+pub use change::{Change, Edit, PARTITIONS_MAX, TopicError, check_name, is_reserved};
+pub use config::{
+    ConfigError, DEFINITIONS, Definition, Effect, Kind, ONE_COPY, Origin, Overrides, TopicConfig, TopicPolicy,
+};
+
+use crate::group::{TopicView, Topics};
+use crate::log::LogId;
+
+/// The log that holds the catalog's own records.
+pub const CATALOG_LOG: LogId = LogId(0);
+/// The logs that hold groups and their offsets.
+pub const GROUP_LOGS: Range<u64> = 1..17;
+/// Ids below this are kept for the engine's own logs.
+pub const FIRST_TOPIC_LOG: u64 = 100;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TopicRecord {
+    pub name: Arc<str>,
+    pub id: Uuid,
+    /// One for each partition, in order.
+    pub logs: Vec<LogId>,
+    pub overrides: Overrides,
+}
+
+#[derive(Debug)]
+pub struct Topic {
+    record: TopicRecord,
+    pub config: Arc<TopicConfig>,
+}
+
+impl std::ops::Deref for Topic {
+    type Target = TopicRecord;
+
+    fn deref(&self) -> &TopicRecord {
+        &self.record
+    }
+}
+
+impl Topic {
+    pub fn log(&self, partition: i32) -> Option<LogId> {
+        self.logs.get(usize::try_from(partition).ok()?).copied()
+    }
+
+    fn view(&self) -> TopicView<'_> {
+        TopicView { name: &self.name, id: self.id, partitions: self.logs.len() as u32 }
+    }
+}
+
+/// Each record sets something outright, so replaying a snapshot over the state that it came from changes nothing.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Record {
+    Topic(TopicRecord),
+    TopicDeleted(Uuid),
+    /// Ids below these have been given out.
+    Used {
+        logs: u64,
+        producers: i64,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct Catalog {
+    pub cluster: Uuid,
+    pub policy: Arc<TopicPolicy>,
+    by_name: imbl::OrdMap<Arc<str>, Arc<Topic>>,
+    by_id: imbl::OrdMap<Uuid, Arc<Topic>>,
+    partitions: usize,
+    next_log: u64,
+    next_producer: i64,
+}
+
+impl Catalog {
+    pub fn new(cluster: Uuid, policy: TopicPolicy) -> Self {
+        let (by_name, by_id) = Default::default();
+        Self {
+            cluster,
+            policy: Arc::new(policy),
+            by_name,
+            by_id,
+            partitions: 0,
+            next_log: FIRST_TOPIC_LOG,
+            next_producer: 0,
+        }
+    }
+
+    pub fn topic(&self, name: &str) -> Option<&Arc<Topic>> {
+        self.by_name.get(name)
+    }
+
+    pub fn topic_by_id(&self, id: Uuid) -> Option<&Arc<Topic>> {
+        self.by_id.get(&id)
+    }
+
+    /// In order of name.
+    pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
+        self.by_name.values()
+    }
+
+    /// The ids that topics have been given. One that no topic has now belonged to a topic that was deleted.
+    pub fn used_logs(&self) -> Range<u64> {
+        FIRST_TOPIC_LOG..self.next_log
+    }
+
+    /// Producer ids from this one up have never been given out.
+    pub fn next_producer(&self) -> i64 {
+        self.next_producer
+    }
+
+    pub fn apply(&mut self, record: Record) {
+        match record {
+            Record::Topic(record) => {
+                self.apply(Record::TopicDeleted(record.id));
+                self.partitions += record.logs.len();
+                self.next_log = record.logs.iter().fold(self.next_log, |next, log| next.max(log.0 + 1));
+                let topic = Arc::new(Topic { config: self.policy.resolve(&record.overrides), record });
+                self.by_id.insert(topic.id, topic.clone());
+                self.by_name.insert(topic.name.clone(), topic);
+            }
+            Record::TopicDeleted(id) => {
+                if let Some(topic) = self.by_id.remove(&id) {
+                    self.partitions -= topic.logs.len();
+                    self.by_name.remove(&topic.name);
+                }
+            }
+            Record::Used { logs, producers } => {
+                (self.next_log, self.next_producer) = (self.next_log.max(logs), self.next_producer.max(producers));
+            }
+        }
+    }
+
+    pub fn snapshot(&self) -> impl Iterator<Item = Record> + '_ {
+        let used = Record::Used { logs: self.next_log, producers: self.next_producer };
+        [used].into_iter().chain(self.topics().map(|topic| Record::Topic(topic.record.clone())))
+    }
+}
+
+impl Topics for Catalog {
+    fn by_name(&self, name: &str) -> Option<TopicView<'_>> {
+        self.topic(name).map(|topic| topic.view())
+    }
+
+    fn by_id(&self, id: Uuid) -> Option<TopicView<'_>> {
+        self.topic_by_id(id).map(|topic| topic.view())
+    }
+
+    fn all(&self) -> Box<dyn Iterator<Item = TopicView<'_>> + '_> {
+        Box::new(self.topics().map(|topic| topic.view()))
+    }
+}

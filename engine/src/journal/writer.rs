@@ -1,0 +1,74 @@
+//! Puts frames into a shard's two files, and knows when the other file may be reused.
+
+use std::rc::Rc;
+
+use super::{FrameBuilder, Seed};
+use crate::directory::{Directory, Manifest};
+use crate::disk::{self, Access, Disk, Durability, File};
+
+/// The most that a file grows by at once.
+const GROWTH_BYTES_MAX: u64 = 16 << 20;
+
+pub struct Writer {
+    disk: Rc<dyn Disk>,
+    files: [File; 2],
+    allocated: [u64; 2],
+    /// Where the next frame goes.
+    seed: Seed,
+    sequence: u64,
+    /// The commit at the front of the current file.
+    first: u64,
+    oldest: u64,
+}
+
+impl Writer {
+    /// Makes the files of a run that the manifest does not name yet.
+    pub async fn create(disk: Rc<dyn Disk>, directory: &Directory, run: &Manifest, shard: u32) -> disk::Result<Self> {
+        let (paths, parent) = (directory.journal(run.run, shard), directory.journals());
+        let files = disk.run(move |volume| {
+            // An earlier attempt at this run may have left frames here. They have another salt.
+            let files = [volume.open(&paths[0], Access::Direct)?, volume.open(&paths[1], Access::Direct)?];
+            volume.sync_dir(&parent).map(|()| files)
+        });
+        let seed = Seed { salt: run.salt, shard, side: 0, position: 0 };
+        Ok(Self { files: files.await?, disk, allocated: [0; 2], seed, sequence: 0, first: 0, oldest: 0 })
+    }
+
+    pub fn allocated_bytes(&self) -> u64 {
+        self.allocated.iter().sum()
+    }
+
+    /// Makes sure of the space for a frame, and for as much again as the file holds if `generous`.
+    pub async fn reserve(&mut self, frame: &FrameBuilder, generous: bool) -> disk::Result<()> {
+        let (allocated, needed) = (self.allocated[self.seed.side], self.seed.position + frame.size());
+        if needed > allocated {
+            let target = needed + if generous { needed.min(GROWTH_BYTES_MAX) } else { 0 };
+            let file = self.files[self.seed.side].clone();
+            self.disk.run(move |_| file.allocate(allocated..target)).await?;
+            self.allocated[self.seed.side] = target;
+        }
+        Ok(())
+    }
+
+    /// Returns once the frame is durable.
+    pub async fn write(&mut self, frame: FrameBuilder) -> disk::Result<()> {
+        let (position, size) = (self.seed.position, frame.size());
+        let bytes = frame.finish(self.seed, self.sequence, self.oldest);
+        self.disk.write(&self.files[self.seed.side], position, vec![bytes], Durability::Stable).await?;
+        self.seed.position += size;
+        self.sequence += 1;
+        Ok(())
+    }
+
+    /// Starts over at the front of the other file. A durable frame must have said that it is retired.
+    pub fn switch(&mut self) {
+        assert!(self.oldest == self.first && self.sequence > self.first, "the other file is still needed");
+        self.seed = Seed { side: 1 - self.seed.side, position: 0, ..self.seed };
+        self.first = self.sequence;
+    }
+
+    /// Has frames say, from the next one on, that the current file is all that recovery needs.
+    pub fn retire_other(&mut self) {
+        self.oldest = self.first;
+    }
+}

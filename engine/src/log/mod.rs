@@ -1,0 +1,208 @@
+//! A log: record batches at consecutive offsets, in segments. This is its state in memory; the shard does its I/O.
+
+mod image;
+mod index;
+mod producers;
+mod segment;
+mod tail;
+mod walk;
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+pub use image::{Image, Outline, Unfinished};
+pub use index::{Index, Mark};
+pub use producers::Producers;
+pub(crate) use segment::{Open, Segment};
+pub use segment::{SegmentId, Summary};
+pub(crate) use tail::Tail;
+pub use walk::{Source, Walk};
+
+use crate::batch::Valid;
+use crate::catalog::TopicConfig;
+use crate::disk::block_floor;
+
+/// Never reused, so nothing left of a deleted log can be taken for a new one's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct LogId(pub u64);
+
+impl fmt::Display for LogId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// The offsets that a reader may ask for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Bounds {
+    pub start: u64,
+    /// The offset after the last durable record.
+    pub end: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum AppendError {
+    #[error("there is no such partition")]
+    Unknown,
+    #[error("the partition is damaged and needs `millrun repair`")]
+    Damaged,
+    #[error("the disk is full, or at the --disk limit")]
+    Full,
+    #[error("the batch is larger than segment.bytes")]
+    ExceedsSegment,
+    #[error("a later epoch of this producer has written here")]
+    StaleEpoch,
+    #[error("the batch is out of order: expected sequence {expected}")]
+    OutOfOrder { expected: i32 },
+}
+
+pub(crate) struct Log {
+    pub id: LogId,
+    pub config: Arc<TopicConfig>,
+    pub bounds: Bounds,
+    /// Never empty. The last is the active one; any others that are still open are on their way to being closed.
+    pub segments: VecDeque<Segment>,
+    pub producers: Producers,
+}
+
+impl Log {
+    pub fn empty(id: LogId, config: Arc<TopicConfig>) -> Self {
+        let segments = VecDeque::from([Segment::empty(0)]);
+        Self { id, config, bounds: Bounds::default(), segments, producers: Producers::default() }
+    }
+
+    pub fn restore(outline: Outline, config: Arc<TopicConfig>) -> Self {
+        let closed = outline.closed.into_iter().map(|summary| Segment { summary, open: None });
+        let open = outline.unfinished.into_iter().map(|segment| {
+            let mut tail = Tail::at(segment.journalled_from);
+            tail.push(&segment.journalled);
+            Segment { summary: segment.summary, open: Some(Open::new(tail, segment.index)) }
+        });
+        let segments = closed.chain(open).collect();
+        let mut log = Self { segments, producers: outline.producers, ..Self::empty(outline.id, config) };
+        log.bounds = Bounds { start: outline.start, end: log.next_offset() };
+        log
+    }
+
+    pub fn active(&self) -> &Summary {
+        &self.segments.back().expect("a log has an active segment").summary
+    }
+
+    pub fn next_offset(&self) -> u64 {
+        self.active().end
+    }
+
+    pub fn size(&self) -> u64 {
+        self.segments.iter().map(|segment| segment.summary.size).sum()
+    }
+
+    /// The segment that holds `offset`, or the first if it is below them all.
+    pub fn holding(&self, offset: u64) -> &Segment {
+        &self.segments[self.segments.partition_point(|segment| segment.summary.base <= offset).saturating_sub(1)]
+    }
+
+    pub fn has(&self, segment: SegmentId) -> bool {
+        self.holding(segment.base).summary.id(self.id) == segment
+    }
+
+    /// Whether the active segment's file is longer than its data needs.
+    pub fn is_preallocated(&self) -> bool {
+        let active = self.segments.back().and_then(|segment| segment.open.as_ref());
+        active.is_some_and(|open| open.allocated > Some(block_floor(open.tail.end())))
+    }
+
+    /// Notes that a segment's file is complete and synced.
+    pub fn close(&mut self, base: u64) {
+        if let Some(segment) = self.segments.iter_mut().rev().find(|segment| segment.summary.base == base) {
+            segment.open = None;
+        }
+    }
+
+    /// The segment that starts at `base`, if it is still here and open.
+    pub fn open_at(&mut self, base: u64) -> Option<(&Summary, &mut Open)> {
+        let Segment { summary, open } = self.segments.iter_mut().rev().find(|segment| segment.summary.base <= base)?;
+        Some((&*summary, open.as_deref_mut()?)).filter(|_| summary.base == base)
+    }
+
+    /// The open segments, oldest first. They close in order, so these are the last ones.
+    pub fn open_segments(&mut self) -> impl Iterator<Item = (&Summary, &mut Open)> {
+        let first = self.segments.partition_point(|segment| segment.open.is_none());
+        self.segments.range_mut(first..).filter_map(|Segment { summary, open }| Some((&*summary, open.as_deref_mut()?)))
+    }
+
+    /// Returns the batch's base offset, which for a repeated batch is the one that it already has.
+    pub fn append(&mut self, mut batch: Valid, now_ms: i64) -> Result<u64, AppendError> {
+        let size = batch.header.size() as u64;
+        if size > self.config.segment_bytes {
+            return Err(AppendError::ExceedsSegment);
+        }
+        if let Some(offset) = self.producers.check(&batch.header)? {
+            return Ok(offset);
+        }
+        let active = self.active();
+        if active.size + size > self.config.segment_bytes
+            || now_ms - active.first_append_ms > self.config.roll_ms(self.id)
+        {
+            self.roll();
+        }
+        let Some(Segment { summary, open: Some(open) }) = self.segments.back_mut() else {
+            unreachable!("the active segment is open")
+        };
+        let offset = summary.end;
+        batch.header.place(offset);
+        open.tail.push_batch(offset, batch.header.as_bytes(), &batch.body);
+        summary.add(&batch.header, &mut open.index, now_ms);
+        self.producers.add(&batch.header, now_ms);
+        Ok(offset)
+    }
+
+    /// Starts a new segment, unless the active one is empty.
+    pub fn roll(&mut self) {
+        if self.active().size > 0 {
+            self.segments.push_back(Segment::empty(self.next_offset()));
+        }
+    }
+
+    /// Moves the start up to `offset`, which is durable, and hands over the segments that lie wholly below it.
+    pub fn trim(&mut self, offset: u64) -> Vec<Segment> {
+        assert!(offset <= self.bounds.end, "only durable records are trimmed");
+        self.bounds.start = self.bounds.start.max(offset);
+        if self.bounds.start == self.next_offset() {
+            self.roll();
+        }
+        let kept = self.segments.partition_point(|segment| segment.summary.base <= self.bounds.start);
+        self.segments.drain(..kept.saturating_sub(1)).collect()
+    }
+
+    /// Where the log would start if retention were applied now. It takes whole segments only.
+    pub fn retained_from(&self, now_ms: i64) -> u64 {
+        let (mut start, mut size) = (self.bounds.start, self.size());
+        for Segment { summary, .. } in self.segments.iter().take_while(|_| self.config.deletes) {
+            size -= summary.size;
+            let too_old = self.config.retention_ms.is_some_and(|ms| now_ms.saturating_sub(summary.newest_ms()) > ms);
+            let too_much = self.config.retention_bytes.is_some_and(|bytes| size >= bytes);
+            if !(too_old || too_much) || summary.end > self.bounds.end {
+                break;
+            }
+            start = start.max(summary.end);
+        }
+        start
+    }
+
+    pub fn image(&self) -> Image {
+        let Some(Segment { summary, open: Some(open) }) = self.segments.back() else {
+            unreachable!("the active segment is open")
+        };
+        Image {
+            start: self.bounds.start,
+            closed: self.segments.range(..self.segments.len() - 1).map(|segment| segment.summary).collect(),
+            active: *summary,
+            index: open.index.clone(),
+            remainder: open.tail.parts(block_floor(summary.size)..summary.size).collect::<Vec<_>>().concat().into(),
+            producers: self.producers.clone(),
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! What a log remembers of idempotent producers, so that a batch sent twice is stored once.
+
+use std::collections::VecDeque;
+
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use super::AppendError;
+use crate::batch::Header;
+
+/// Clients keep at most this many requests in flight.
+const BATCHES_REMEMBERED: usize = 5;
+const IDLE_MS_MAX: i64 = 24 * 3_600_000;
+/// Past this, the half that has been silent longest is forgotten early.
+pub const PRODUCERS_MAX: usize = 100_000;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Producers(FxHashMap<i64, Producer>);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Producer {
+    epoch: i16,
+    heard_ms: i64,
+    recent: VecDeque<Sent>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Sent {
+    sequence: i32,
+    count: u32,
+    offset: u64,
+}
+
+impl Sent {
+    fn next_sequence(&self) -> i32 {
+        self.sequence.wrapping_add_unsigned(self.count) & i32::MAX
+    }
+}
+
+impl Producers {
+    /// Whether the batch is its producer's next. If it is a repeat, the offset that it got the first time.
+    pub fn check(&self, header: &Header) -> Result<Option<u64>, AppendError> {
+        // As in Kafka, a producer that is unknown, perhaps because it was forgotten, may start anywhere.
+        let Some((batch, known)) = header.producer().and_then(|batch| Some((batch, self.0.get(&batch.id)?))) else {
+            return Ok(None);
+        };
+        let expected = match batch.epoch.cmp(&known.epoch) {
+            std::cmp::Ordering::Less => return Err(AppendError::StaleEpoch),
+            std::cmp::Ordering::Greater => 0,
+            std::cmp::Ordering::Equal => {
+                let is_repeat = |sent: &&Sent| (sent.sequence, sent.count) == (batch.sequence, header.count());
+                if let Some(sent) = known.recent.iter().find(is_repeat) {
+                    return Ok(Some(sent.offset));
+                }
+                known.recent.back().map_or(0, Sent::next_sequence)
+            }
+        };
+        if batch.sequence == expected { Ok(None) } else { Err(AppendError::OutOfOrder { expected }) }
+    }
+
+    /// Takes in a batch that has its place in the log.
+    pub fn add(&mut self, header: &Header, now_ms: i64) {
+        let Some(batch) = header.producer() else { return };
+        if self.0.len() >= PRODUCERS_MAX {
+            self.forget_older_half();
+        }
+        let fresh = || Producer { epoch: batch.epoch, heard_ms: now_ms, recent: VecDeque::new() };
+        let known = self.0.entry(batch.id).or_insert_with(fresh);
+        if known.epoch != batch.epoch {
+            *known = fresh();
+        }
+        if known.recent.len() >= BATCHES_REMEMBERED {
+            known.recent.pop_front();
+        }
+        known.heard_ms = now_ms;
+        known.recent.push_back(Sent { sequence: batch.sequence, count: header.count(), offset: header.base_offset() });
+    }
+
+    pub fn expire(&mut self, now_ms: i64) {
+        self.0.retain(|_, producer| now_ms.saturating_sub(producer.heard_ms) < IDLE_MS_MAX);
+    }
+
+    fn forget_older_half(&mut self) {
+        let last_offset = |producer: &Producer| producer.recent.back().map(|sent| sent.offset);
+        let mut offsets: Vec<_> = self.0.values().map(last_offset).collect();
+        let median = *offsets.select_nth_unstable(self.0.len() / 2).1;
+        self.0.retain(|_, producer| last_offset(producer) >= median);
+    }
+}

@@ -1,0 +1,260 @@
+//! Group commit. There is no timer: a commit is whatever arrived while the last one was in flight.
+//!
+//! A commit is one journal frame, plus a direct write for each segment that has much to write. It counts when all of
+//! them are durable. Only then do readers see its records and producers get their answers.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::sync::{Notify, oneshot};
+use tokio::task::{JoinHandle, spawn_local};
+
+use super::checkpoint::Checkpoints;
+use super::{Shard, Slot, join};
+use crate::Stopped;
+use crate::batch::Valid;
+use crate::disk::{Access, block_floor};
+use crate::journal::{Append, Entry, FrameBuilder, Writer};
+use crate::log::{AppendError, LogId};
+
+/// Beyond this many in one commit, segments go through the journal, which bounds its syncs.
+const DIRECT_SEGMENTS_MAX: usize = 32;
+/// How long a shard is idle before it writes an empty frame, to prove the last commit finished.
+const SEAL_AFTER: Duration = Duration::from_millis(50);
+
+/// Dropped without being called if the commit fails.
+type Waiter = Box<dyn FnOnce()>;
+
+#[derive(Default)]
+struct Pending {
+    dirty: Vec<Rc<Slot>>,
+    entries: Vec<(Entry, Bytes)>,
+    waiters: Vec<Waiter>,
+    /// Whether a frame is wanted even if it is empty.
+    forced: bool,
+}
+
+impl Pending {
+    fn has_work(&self) -> bool {
+        self.forced || !self.dirty.is_empty() || !self.entries.is_empty()
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Commits {
+    next: RefCell<Pending>,
+    /// The waiters of the commit in flight, if there is one.
+    in_flight: RefCell<Option<Vec<Waiter>>>,
+    work: Notify,
+    /// Producers' bytes that wait for the next commit.
+    pub waiting_bytes: Cell<u64>,
+    count: Cell<u64>,
+    sealed: Cell<u64>,
+    unsealed: Notify,
+    pub checkpoints: Checkpoints,
+}
+
+impl Commits {
+    pub fn wake(&self) {
+        self.work.notify_one();
+    }
+
+    pub fn force(&self) {
+        self.next.borrow_mut().forced = true;
+        self.wake();
+    }
+
+    pub fn add(&self, entry: Entry, payload: Bytes) {
+        self.next.borrow_mut().entries.push((entry, payload));
+        self.wake();
+    }
+}
+
+/// A commit whose frame is built and whose direct writes have started.
+struct Commit {
+    frame: FrameBuilder,
+    appends: Vec<(Rc<Slot>, Append)>,
+    direct: Vec<JoinHandle<Result<(), Stopped>>>,
+    /// What it adds to the work of a restart.
+    weight: u64,
+}
+
+impl Shard {
+    /// Appends to topics' logs. The batches are not durable, nor visible, until the next commit has finished.
+    pub fn append_many(&self, batches: Vec<(LogId, Valid)>) -> Vec<Result<crate::Appended, AppendError>> {
+        let now_ms = self.shared.clock.wall();
+        let outcomes = batches.into_iter().map(|(log, batch)| self.append(log, batch, now_ms)).collect();
+        self.throttle();
+        outcomes
+    }
+
+    fn append(&self, log: LogId, batch: Valid, now_ms: i64) -> Result<crate::Appended, AppendError> {
+        let slot = self.slot(log).ok_or(AppendError::Unknown)?;
+        if slot.damaged.is_some() {
+            return Err(AppendError::Damaged);
+        }
+        let size = batch.header.size() as u64;
+        self.spend_space(size)?;
+        let offset = self.append_to(&slot, batch, now_ms)?;
+        self.commits.waiting_bytes.update(|bytes| bytes + size);
+        Ok(crate::Appended { offset, start: slot.log.borrow().bounds.start })
+    }
+
+    pub(super) fn append_to(&self, slot: &Rc<Slot>, batch: Valid, now_ms: i64) -> Result<u64, AppendError> {
+        let offset = slot.log.borrow_mut().append(batch, now_ms)?;
+        self.enlist(slot);
+        Ok(offset)
+    }
+
+    /// Has the next commit look at a log, which has grown or rolled.
+    pub(super) fn enlist(&self, slot: &Rc<Slot>) {
+        if !slot.dirty.replace(true) {
+            self.commits.next.borrow_mut().dirty.push(slot.clone());
+            self.commits.wake();
+        }
+    }
+
+    /// Calls `then` once everything done on this shard so far is durable, or drops it if that will never be.
+    pub fn after_commit(&self, then: impl FnOnce() + 'static) {
+        if self.shared.failure.initialized() {
+            return;
+        }
+        if self.commits.next.borrow().has_work() {
+            return self.commits.next.borrow_mut().waiters.push(Box::new(then));
+        }
+        if let Some(waiters) = &mut *self.commits.in_flight.borrow_mut() {
+            return waiters.push(Box::new(then));
+        }
+        then();
+    }
+
+    pub async fn committed(&self) -> Result<(), Stopped> {
+        let (done, outcome) = oneshot::channel();
+        self.after_commit(move || _ = done.send(()));
+        outcome.await.map_err(|_| Stopped)
+    }
+
+    /// Commits what is pending, and then a frame that proves it.
+    pub async fn seal(&self) -> Result<(), Stopped> {
+        self.committed().await?;
+        self.commits.force();
+        self.committed().await
+    }
+
+    pub(super) fn start_committing(self: &Rc<Self>, mut journal: Writer) {
+        let shard = self.clone();
+        spawn_local(async move {
+            while !shard.shared.failure.initialized() {
+                if !shard.commits.next.borrow().has_work() {
+                    shard.commits.work.notified().await;
+                } else if shard.commit(&mut journal).await.is_err() {
+                    break;
+                }
+            }
+            drop((shard.commits.next.take(), shard.commits.in_flight.take()));
+            shard.throttle();
+        });
+        spawn_local(self.clone().seal_when_idle());
+    }
+
+    async fn commit(self: &Rc<Self>, journal: &mut Writer) -> Result<(), Stopped> {
+        let ends_checkpoint = self.advance_checkpoint(journal);
+        let Pending { dirty, entries, waiters, .. } = self.commits.next.take();
+        self.commits.in_flight.replace(Some(waiters));
+        self.commits.waiting_bytes.set(0);
+        self.throttle();
+
+        let mut commit = self.gather(dirty);
+        for (entry, payload) in entries {
+            commit.frame.push(entry, payload.len(), [&payload[..]]);
+        }
+        let is_seal = commit.frame.is_empty();
+        while let Err(error) = journal.reserve(&commit.frame, !self.is_short_of_space()).await {
+            self.outlast(error).await?;
+        }
+        self.link().usage.set_journal_bytes(journal.allocated_bytes());
+        journal.write(commit.frame).await.map_err(|error| self.fail(error))?;
+        join(commit.direct).await?;
+        if self.shared.failure.initialized() {
+            return Err(Stopped);
+        }
+
+        for (slot, append) in &commit.appends {
+            self.reveal(slot, append);
+        }
+        self.note_commit(commit.weight, ends_checkpoint);
+        self.commits.count.update(|count| count + 1);
+        if is_seal {
+            self.commits.sealed.set(self.commits.count.get());
+        } else {
+            self.commits.unsealed.notify_one();
+        }
+        self.commits.in_flight.take().into_iter().flatten().for_each(|waiter| waiter());
+        Ok(())
+    }
+
+    /// Decides, for each segment that has grown, whether its bytes go straight to its file or into the frame.
+    fn gather(self: &Rc<Self>, dirty: Vec<Rc<Slot>>) -> Commit {
+        let (mut appends, mut direct, mut ranges, mut weight) = (Vec::new(), Vec::new(), Vec::new(), 0);
+        for slot in dirty.iter().filter(|slot| !slot.deleted.get()) {
+            slot.dirty.set(false);
+            for (summary, open) in
+                slot.log.borrow_mut().open_segments().filter(|(summary, open)| open.framed < summary.size)
+            {
+                let (id, blocks_end) = (summary.id(slot.id), block_floor(summary.size));
+                let mut from = std::mem::replace(&mut open.framed, summary.size);
+                // A commit never waits for a file to be created, opened or extended.
+                if blocks_end >= from + self.shared.settings.tuning.direct_bytes
+                    && open.allocated >= Some(blocks_end)
+                    && direct.len() < DIRECT_SEGMENTS_MAX
+                    && let Some(file) = self.caches.files.get(&(id, Access::Direct))
+                {
+                    direct.push(spawn_local(self.clone().write_direct(slot.clone(), file, id.base, blocks_end)));
+                    // Checking these bytes after a crash is cheaper than rewriting journalled ones.
+                    weight += (blocks_end - from) / 4;
+                    from = blocks_end;
+                }
+                ranges.push(from..summary.size);
+                appends.push((
+                    slot.clone(),
+                    Append { log: slot.id, base: id.base, size: summary.size, end_offset: summary.end },
+                ));
+            }
+            // A roll with nothing after it still leaves a segment to close.
+            self.write_in_background_if_due(slot);
+        }
+
+        let mut frame =
+            FrameBuilder::with_capacity(ranges.iter().map(|range| 48 + (range.end - range.start) as usize).sum());
+        for ((slot, append), range) in appends.iter().zip(ranges) {
+            let mut log = slot.log.borrow_mut();
+            let (_, open) = log.open_at(append.base).expect("it was open a moment ago");
+            frame.push(Entry::Append(*append), (range.end - range.start) as usize, open.tail.parts(range));
+        }
+        Commit { weight: weight + frame.size(), frame, appends, direct }
+    }
+
+    fn reveal(self: &Rc<Self>, slot: &Rc<Slot>, append: &Append) {
+        let mut log = slot.log.borrow_mut();
+        log.bounds.end = append.end_offset;
+        let (_, open) = log.open_at(append.base).expect("a segment stays open until it is committed");
+        let grown = append.size - std::mem::replace(&mut open.committed, append.size);
+        drop(log);
+        slot.tell_watches(grown);
+        self.write_in_background_if_due(slot);
+    }
+
+    async fn seal_when_idle(self: Rc<Self>) {
+        loop {
+            self.commits.unsealed.notified().await;
+            let before = self.commits.count.get();
+            tokio::time::sleep(SEAL_AFTER).await;
+            let idle = before == self.commits.count.get() && self.commits.in_flight.borrow().is_none();
+            if idle && before != self.commits.sealed.get() {
+                self.commits.force();
+            }
+        }
+    }
+}

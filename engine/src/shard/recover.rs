@@ -1,0 +1,130 @@
+//! Start-up. A clean stop and a crash take the same path.
+//!
+//! The last run's journals are read, each log is recovered by its new owner, and every shard checkpoints into a new
+//! journal. Replacing the manifest then retires all the old journals in one durable step. Until that step nothing
+//! that they describe has been lost, so a crash during recovery only means recovering again.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::{BACKGROUND_FILES, Shard, Slot, in_parallel};
+use crate::catalog::{CATALOG_LOG, FIRST_TOPIC_LOG, GROUP_LOGS, TopicConfig};
+use crate::directory::Manifest;
+use crate::disk::File;
+use crate::journal::{Remains, Replay, Writer};
+use crate::log::{Log, LogId, Outline};
+use crate::{Engine, Error};
+
+type Share = Vec<(LogId, Arc<TopicConfig>, Option<Remains>)>;
+
+impl Shard {
+    /// Runs on the catalog's owner. Returns the directory's lock.
+    pub async fn recover_all(self: Rc<Self>, engine: Engine) -> Result<File, Error> {
+        let mut dice = fastrand::Rng::with_seed(!self.shared.seed);
+        let cluster = uuid::Builder::from_random_bytes((dice.u128(..) >> 1).to_be_bytes()).into_uuid();
+        let directory = self.shared.directory.clone();
+        let job = self.disk.run(move |volume| {
+            let (lock, last) = directory.open(volume, Manifest { cluster, run: 0, shards: 0, salt: 0 })?;
+            let replay = Replay::read(volume, &directory, &last)?;
+            Ok::<_, Error>((lock, last, replay, volume.list(&directory.logs())?))
+        });
+        let (lock, last, mut replay, names) = job.await?;
+
+        let slot = self.recover_log(CATALOG_LOG, TopicConfig::internal(), replay.logs.remove(&CATALOG_LOG)).await?;
+        let catalog = self.open_catalog(slot, last.cluster).await?;
+        let mut on_disk =
+            names.iter().filter_map(|name| name.parse().ok().map(LogId)).chain(replay.logs.keys().copied());
+        if let Some(log) = on_disk.find(|log| log.0 >= catalog.used_logs().end) {
+            return Err(Error::Unreadable {
+                path: self.shared.directory.log(log),
+                what: "the catalog has never heard of this log",
+            });
+        }
+        self.shared.publish(catalog);
+
+        let run = Manifest { run: last.run + 1, shards: self.shared.links.len() as u32, salt: dice.u64(..), ..last };
+        let mut started = Vec::new();
+        for (index, share) in self.share_out(replay.logs).into_iter().enumerate() {
+            let run = run.clone();
+            started.push(engine.begin(index, move |shard| shard.recover_share(share, run)).await);
+        }
+        for shard in started {
+            shard.await??;
+        }
+
+        let directory = self.shared.directory.clone();
+        let job = self.disk.run(move |volume| {
+            directory.write_manifest(volume, &run)?;
+            directory.remove_other_journals(volume, &run)
+        });
+        job.await?;
+        engine.on_all(|shard| shard.start_serving()).await?;
+        Ok(lock)
+    }
+
+    fn share_out(&self, mut remains: BTreeMap<LogId, Remains>) -> Vec<Share> {
+        let (catalog, internal) = (self.shared.catalog(), TopicConfig::internal());
+        let partitions = catalog.topics().flat_map(|topic| topic.logs.iter().map(|&log| (log, &topic.config)));
+        let mut shares = vec![Share::new(); self.shared.links.len()];
+        for (log, config) in GROUP_LOGS.map(|log| (LogId(log), &internal)).chain(partitions) {
+            shares[self.shared.owner(log)].push((log, config.clone(), remains.remove(&log)));
+        }
+        shares
+    }
+
+    async fn recover_share(self: Rc<Self>, share: Share, run: Manifest) -> Result<(), Error> {
+        let shard = self.clone();
+        let recover = move |(log, config, remains)| {
+            let shard = shard.clone();
+            async move {
+                let slot = shard.recover_log(log, config, remains).await?;
+                if GROUP_LOGS.contains(&log.0) { shard.open_coordinator(slot).await } else { Ok(()) }
+            }
+        };
+        in_parallel(share, BACKGROUND_FILES, recover).await?;
+
+        self.start_committing(
+            Writer::create(self.disk.clone(), &self.shared.directory, &run, self.index as u32).await?,
+        );
+        self.clone().checkpoint().await?;
+        // The images are about to be the only record of these logs, so their frame must never pass for a torn one.
+        Ok(self.seal().await?)
+    }
+
+    async fn recover_log(
+        &self,
+        id: LogId,
+        config: Arc<TopicConfig>,
+        remains: Option<Remains>,
+    ) -> Result<Rc<Slot>, Error> {
+        let slot = match remains {
+            None => Slot::new(Log::empty(id, config), None),
+            Some(remains) => {
+                let (directory, now_ms) = (self.shared.directory.clone(), self.shared.clock.wall());
+                match self
+                    .disk
+                    .run(move |volume| (Outline::recover(volume, &directory, id, &remains, now_ms), remains))
+                    .await
+                {
+                    (Ok(outline), _) => Slot::new(Log::restore(outline, config), None),
+                    (Err(error @ (Error::Damaged(_) | Error::Unreadable { .. })), remains)
+                        if id.0 >= FIRST_TOPIC_LOG =>
+                    {
+                        tracing::error!("{error} The partition is offline; the others are not affected.");
+                        Slot::new(Log::empty(id, config), Some(remains.detached()))
+                    }
+                    (Err(error), _) => return Err(error),
+                }
+            }
+        };
+        self.logs.borrow_mut().insert(id, slot.clone());
+        Ok(slot)
+    }
+
+    async fn start_serving(self: Rc<Self>) {
+        self.measure_space().await;
+        self.start_upkeep();
+        self.start_coordinators();
+    }
+}
