@@ -4,7 +4,10 @@
 
 pub mod bench;
 pub mod client;
+pub mod config;
 pub mod failure;
+mod host;
 pub mod lines;
 pub mod output;
+pub mod serve;
 pub mod units;

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use millrun::failure::{Failure, Result};
 use millrun::output::Output;
 
@@ -30,6 +30,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the broker
+    Serve(Box<millrun::serve::Args>),
     /// Measure a broker: one of its own, or any that speaks Kafka
     Bench(Box<millrun::bench::Args>),
     /// Print a shell's completion script
@@ -38,13 +40,26 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    parse().and_then(run).map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}
+
+fn parse() -> Result<Cli> {
     let cli = Cli::parse();
+    let Command::Serve(args) = &cli.command else { return Ok(cli) };
+    let Some(path) = &args.config else { return Ok(cli) };
+    let serve = Cli::command().find_subcommand("serve").cloned().expect("it has just been parsed");
+    let serve = millrun::config::with_defaults_from(path, serve)?;
+    let matches = Cli::command().mut_subcommand("serve", |_| serve).get_matches();
+    Ok(Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()))
+}
+
+fn run(cli: Cli) -> Result<()> {
     let output = Output { json: cli.json };
-    let outcome = match cli.command {
+    match cli.command {
+        Command::Serve(args) => millrun::serve::run(*args, output),
         Command::Bench(args) => millrun::bench::run(*args, output),
         Command::Completions { shell } => completions(shell, output),
-    };
-    outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+    }
 }
 
 fn completions(shell: clap_complete::Shell, output: Output) -> Result<()> {

@@ -1,0 +1,101 @@
+//! The one table of what is served. It is both what ApiVersions advertises and what dispatches requests.
+
+use std::ops::RangeInclusive;
+
+use bytes::Bytes;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
+use kafka_protocol::protocol::{Decodable, Encodable};
+
+use super::wire::malformed;
+use super::{Call, Closed, groups, metadata, offsets, topics};
+use crate::net::Outgoing;
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Api {
+    pub key: ApiKey,
+    pub versions: RangeInclusive<i16>,
+    /// Decoding can take tens of times a request's size, so each kind has a limit to suit what it carries.
+    pub request_bytes_max: usize,
+}
+
+macro_rules! apis {
+    ($($key:ident $versions:expr, $limit:expr $(=> $handler:path)?;)*) => {
+        pub const APIS: &[Api] = &[$(Api { key: ApiKey::$key, versions: $versions, request_bytes_max: $limit }),*];
+
+        /// Serves a request that has a handler in the table.
+        pub(super) async fn dispatch(key: ApiKey, call: &Call, mut body: Bytes) -> Result<Outgoing, Closed> {
+            match key {
+                // Boxed, or every connection would carry the largest handler's state.
+                $($(ApiKey::$key => encode(&Box::pin($handler(call, decode(&mut body, call.version)?)).await, call.version),)?)*
+                _ => unreachable!("{key:?} is served by the connection itself"),
+            }
+        }
+    };
+}
+
+apis! {
+    Produce 3..=13, usize::MAX;
+    Fetch 4..=18, 8 * MIB;
+    ListOffsets 1..=11, 4 * MIB => offsets::list_offsets;
+    Metadata 0..=13, 2 * MIB => metadata::metadata;
+    OffsetCommit 2..=10, 4 * MIB => groups::offset_commit;
+    OffsetFetch 1..=10, 2 * MIB => groups::offset_fetch;
+    FindCoordinator 0..=6, 512 * KIB => metadata::find_coordinator;
+    JoinGroup 0..=9, 4 * MIB => groups::join_group;
+    Heartbeat 0..=4, 128 * KIB => groups::heartbeat;
+    LeaveGroup 0..=5, MIB => groups::leave_group;
+    SyncGroup 0..=5, 8 * MIB => groups::sync_group;
+    DescribeGroups 0..=6, MIB => groups::describe_groups;
+    ListGroups 0..=5, 64 * KIB => groups::list_groups;
+    ApiVersions 0..=4, 128 * KIB => api_versions;
+    CreateTopics 2..=7, 4 * MIB => topics::create_topics;
+    DeleteTopics 1..=6, 2 * MIB => topics::delete_topics;
+    InitProducerId 0..=5, 128 * KIB => metadata::init_producer_id;
+    OffsetForLeaderEpoch 2..=4, 4 * MIB => offsets::offset_for_leader_epoch;
+    DeleteGroups 0..=2, MIB => groups::delete_groups;
+    OffsetDelete 0..=0, 2 * MIB => groups::offset_delete;
+    ConsumerGroupHeartbeat 0..=1, 2 * MIB => groups::consumer_group_heartbeat;
+    ConsumerGroupDescribe 0..=1, MIB => groups::consumer_group_describe;
+}
+
+/// Bytes after the body are ignored: librdkafka's request for all topics' metadata has three too many.
+pub(super) fn decode<T: Decodable>(body: &mut Bytes, version: i16) -> Result<T, Closed> {
+    T::decode(body, version).map_err(malformed)
+}
+
+fn encode(response: &impl Encodable, version: i16) -> Result<Outgoing, Closed> {
+    let mut out = Outgoing::default();
+    response.encode(&mut out.tail, version).map_err(|cause| Closed::Unencodable(cause.to_string()))?;
+    Ok(out)
+}
+
+fn advertise(api: &Api) -> ApiVersion {
+    // Like Kafka: librdkafka before 2.11.1 compresses only if Produce 0 is on offer, though it never sends it.
+    let least = if api.key == ApiKey::Produce { 0 } else { *api.versions.start() };
+    ApiVersion::default().with_api_key(api.key as i16).with_min_version(least).with_max_version(*api.versions.end())
+}
+
+async fn api_versions(call: &Call, request: ApiVersionsRequest) -> ApiVersionsResponse {
+    let is_tidy = |text: &str| {
+        let inner = |byte: u8| byte.is_ascii_alphanumeric() || b".-".contains(&byte);
+        !text.is_empty() && text.bytes().all(inner) && text.trim_matches(['.', '-']) == text
+    };
+    if call.version >= 3 && !(is_tidy(&request.client_software_name) && is_tidy(&request.client_software_version)) {
+        return ApiVersionsResponse::default().with_error_code(ResponseError::InvalidRequest.code());
+    }
+    ApiVersionsResponse::default().with_api_keys(APIS.iter().map(advertise).collect())
+}
+
+/// Answers an ApiVersions request from the future, in the form that every client can read.
+pub(super) fn offer_older_version() -> Result<Outgoing, Closed> {
+    let own = APIS.iter().filter(|api| api.key == ApiKey::ApiVersions).map(advertise).collect();
+    encode(
+        &ApiVersionsResponse::default().with_error_code(ResponseError::UnsupportedVersion.code()).with_api_keys(own),
+        0,
+    )
+}

@@ -1,0 +1,184 @@
+//! One client's connection: requests take effect in order, and replies go out in order.
+//!
+//! Produce requests are pipelined: the next is read and appended while earlier ones wait for the disk. Any other
+//! request runs alone, after everything before it has been answered, as it would on Kafka.
+
+use std::io::ErrorKind;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{Buf, BufMut, Bytes};
+use futures_util::FutureExt;
+use kafka_protocol::messages::ApiKey;
+use kafka_protocol::protocol::StrBytes;
+use tokio::net::TcpStream;
+use tokio::net::tcp::WriteHalf;
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+
+use super::wire::{Reader, Style, malformed};
+use super::{APIS, Call, Closed, api, fetch, produce};
+use crate::Broker;
+use crate::net::{Outgoing, Receiver};
+
+/// Requests of one connection that have been read and not yet answered.
+const PIPELINE: usize = 64;
+const IDLE_MAX: Duration = Duration::from_secs(600);
+/// How long requests that were received whole may still take once their client has stopped sending.
+const LINGER: Duration = Duration::from_secs(5);
+/// Replies that are ready together share a send, up to this size.
+const GATHER_BYTES: usize = 64 << 10;
+
+struct Request {
+    key: ApiKey,
+    version: i16,
+    correlation: i32,
+    client_id: StrBytes,
+    work: Work,
+}
+
+enum Work {
+    Appending(produce::Appending),
+    Body(Bytes),
+    OfferOlderVersion,
+}
+
+pub(crate) async fn serve(mut stream: TcpStream, broker: Arc<Broker>) {
+    let (Ok(peer), Ok(local)) = (stream.peer_addr(), stream.local_addr()) else { return };
+    let advertised = broker.settings.advertise.clone().unwrap_or(local.into());
+    let call = Call {
+        engine: broker.engine.clone(),
+        broker: broker.clone(),
+        peer,
+        advertised,
+        version: 0,
+        client_id: StrBytes::default(),
+    };
+    let (incoming, outgoing) = stream.split();
+    let (requests, queue) = mpsc::channel(PIPELINE);
+    let (finished, turns) = mpsc::unbounded_channel();
+
+    let mut answering = pin!(answer(outgoing, call, queue, finished));
+    let outcome = tokio::select! {
+        biased;
+        outcome = &mut answering => outcome,
+        Err(cause) = read(Receiver::new(incoming, &broker.requests), &broker, requests, turns) => {
+            timeout(LINGER, answering).await.unwrap_or(Ok(())).and(Err(cause))
+        }
+    };
+    match outcome {
+        Err(Closed::Io(error)) if error.kind() != ErrorKind::TimedOut => {}
+        Ok(()) | Err(Closed::Stopped(_)) => {}
+        Err(cause) => tracing::info!("closed the Kafka connection from {peer}: {}", cause.to_string().escape_debug()),
+    }
+}
+
+/// `turns` has a message for each request other than Produce that has been served.
+async fn read(
+    mut incoming: Receiver<'_>,
+    broker: &Broker,
+    requests: mpsc::Sender<Request>,
+    mut turns: mpsc::UnboundedReceiver<()>,
+) -> Result<(), Closed> {
+    let mut is_serving = false;
+    loop {
+        // This goes on while a request is being served, so that a client that leaves during a long poll is noticed.
+        let mut head = match timeout(IDLE_MAX, incoming.peek(8)).await {
+            Ok(head) => head?,
+            Err(_) if is_serving => {
+                is_serving = turns.try_recv().is_err();
+                continue;
+            }
+            Err(_) => return Err(Closed::Io(ErrorKind::ConnectionAborted.into())),
+        };
+        let (size, key, version) = (head.get_u32() as usize, head.get_i16(), head.get_i16());
+        let api = APIS.iter().find(|api| api.key as i16 == key);
+        let api = api.filter(|api| api.versions.contains(&version) || api.key == ApiKey::ApiVersions);
+        let api = api.ok_or(Closed::Unsupported { key, version })?;
+        let limit = api.request_bytes_max.min(broker.settings.request_bytes_max);
+        if size > limit {
+            return Err(Closed::TooLarge { size, limit });
+        }
+        if std::mem::take(&mut is_serving) {
+            turns.recv().await;
+        }
+        let Ok(place) = requests.reserve().await else { return Ok(()) };
+
+        let mut frame = Reader { rest: incoming.take(4 + size).await?, flexible: false };
+        let (_size, _key_and_version, correlation) = (frame.i32()?, frame.i32()?, frame.i32()?);
+        let mut request = Request {
+            key: api.key,
+            version,
+            correlation,
+            client_id: StrBytes::default(),
+            work: Work::OfferOlderVersion,
+        };
+        if api.versions.contains(&version) {
+            let client_id = frame.string()?;
+            frame.flexible = api.key.request_header_version(version) >= 2;
+            frame.skip_tags()?;
+            request.work = if api.key == ApiKey::Produce {
+                drop(client_id);
+                Work::Appending(produce::begin(&broker.engine, frame.rest, version).await?)
+            } else {
+                // Copied, so that a request that waits long, such as a join, does not hold the budget meanwhile.
+                (request.client_id, is_serving) = (super::text(client_id.as_str()), true);
+                Work::Body(Bytes::copy_from_slice(&frame.rest))
+            };
+        }
+        place.send(request);
+    }
+}
+
+async fn answer(
+    mut socket: WriteHalf<'_>,
+    mut call: Call,
+    mut queue: mpsc::Receiver<Request>,
+    finished: mpsc::UnboundedSender<()>,
+) -> Result<(), Closed> {
+    let (mut out, mut session) = (Outgoing::default(), fetch::Session::default());
+    while let Some(request) = after_sending(&mut out, &mut socket, queue.recv()).await? {
+        let Request { key, version, correlation, client_id, work } = request;
+        (call.version, call.client_id) = (version, client_id);
+        let serve = async {
+            match work {
+                Work::Appending(appending) => appending.finish().await,
+                Work::OfferOlderVersion => api::offer_older_version().map(Some),
+                Work::Body(mut body) => {
+                    let reply = match key {
+                        ApiKey::Fetch => fetch::fetch(&call, &mut session, api::decode(&mut body, version)?).await,
+                        _ => api::dispatch(key, &call, body).await,
+                    };
+                    let _ = finished.send(());
+                    reply.map(Some)
+                }
+            }
+        };
+        if let Some(body) = after_sending(&mut out, &mut socket, serve).await?? {
+            let header = Style { flexible: key.response_header_version(version) >= 1 };
+            let size = i32::try_from(4 + usize::from(header.flexible) + body.len()).map_err(malformed)?;
+            out.tail.put_i32(size);
+            out.tail.put_i32(correlation);
+            header.no_tags(&mut out.tail);
+            out.append(body);
+        }
+    }
+    Ok(out.send(&mut socket).await?)
+}
+
+/// Awaits `next`, first sending what has gathered unless `next` is ready at once.
+async fn after_sending<T>(
+    out: &mut Outgoing,
+    socket: &mut WriteHalf<'_>,
+    next: impl Future<Output = T>,
+) -> Result<T, Closed> {
+    let mut next = pin!(next);
+    if (1..GATHER_BYTES).contains(&out.len())
+        && let Some(ready) = next.as_mut().now_or_never()
+    {
+        return Ok(ready);
+    }
+    out.send(socket).await?;
+    Ok(next.await)
+}

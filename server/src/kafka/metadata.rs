@@ -1,0 +1,142 @@
+//! What a client asks before it starts: where things are, and who it is.
+
+use base64::Engine as _;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::find_coordinator_response::Coordinator;
+use kafka_protocol::messages::metadata_response::{
+    MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
+};
+use kafka_protocol::messages::{
+    FindCoordinatorRequest, FindCoordinatorResponse, InitProducerIdRequest, InitProducerIdResponse, MetadataRequest,
+    MetadataResponse, TopicName,
+};
+use millrun_engine::catalog::{Change, Overrides, Topic, check_name};
+use rustc_hash::FxHashMap;
+use uuid::Uuid;
+
+use super::errors::{Refusal, code_and_message};
+use super::topics::{self, TopicKey};
+use super::{Call, LEADER_EPOCH, NODE, text};
+
+/// Every operation that Kafka's access control knows for a topic, and for the cluster, as bits.
+pub(super) const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
+pub(super) const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+
+/// A topic's or the cluster's id, as Kafka writes it.
+pub fn encode_id(id: Uuid) -> String {
+    base64::engine::general_purpose::URL_SAFE_NO_PAD.encode(id)
+}
+
+pub(super) async fn metadata(call: &Call, request: MetadataRequest) -> MetadataResponse {
+    let mut topics = match request.topics.filter(|topics| call.version > 0 || !topics.is_empty()) {
+        None => call.engine.catalog().topics().map(|topic| describe(topic)).collect(),
+        Some(topics) => {
+            let keys = topics.iter().map(|topic| match &topic.name {
+                Some(name) if topic.topic_id.is_nil() => TopicKey::name(name),
+                None if call.version < 12 => TopicKey::name(""),
+                _ => TopicKey::Id(topic.topic_id),
+            });
+            let keys = topics::distinct(keys.collect(), Clone::clone).into_iter().map(|(key, _)| key).collect();
+            describe_named(call, keys, request.allow_auto_topic_creation).await
+        }
+    };
+    if request.include_topic_authorized_operations {
+        topics.iter_mut().for_each(|topic| topic.topic_authorized_operations = TOPIC_OPERATIONS);
+    }
+    let broker = MetadataResponseBroker::default().with_node_id(NODE);
+    let mut response = MetadataResponse::default()
+        .with_brokers(vec![broker.with_host(text(&call.advertised.host)).with_port(call.advertised.port.into())])
+        .with_cluster_id(Some(encode_id(call.engine.catalog().cluster).into()))
+        .with_controller_id(NODE)
+        .with_topics(topics);
+    if request.include_cluster_authorized_operations {
+        response.cluster_authorized_operations = CLUSTER_OPERATIONS;
+    }
+    response
+}
+
+async fn describe_named(call: &Call, keys: Vec<TopicKey>, may_create: bool) -> Vec<MetadataResponseTopic> {
+    let catalog = call.engine.catalog();
+    let is_new = |name: &&str| {
+        may_create && catalog.policy.auto_create && catalog.topic(name).is_none() && check_name(name).is_ok()
+    };
+    let names = keys.iter().filter_map(|key| if let TopicKey::Name(name) = key { Some(&**name) } else { None });
+    let new: Vec<_> = names.filter(is_new).collect();
+    let mut failures = FxHashMap::default();
+    if !new.is_empty() {
+        let create =
+            |name: &&str| Ok(Change::Create { name: name.to_string(), partitions: None, overrides: Overrides::new() });
+        let outcomes = topics::change(call, new.iter().map(create).collect(), false).await;
+        failures.extend(new.into_iter().zip(outcomes).filter_map(|(name, outcome)| Some((name, outcome.err()?.error))));
+    }
+
+    let catalog = call.engine.catalog();
+    let describe_key = |key: &TopicKey| match (key.find(&catalog), key) {
+        (Ok(topic), _) => describe(topic),
+        (Err(unknown), TopicKey::Name(name)) => {
+            let is_invalid = check_name(name).is_err() && !millrun_engine::catalog::is_reserved(name);
+            let error = if is_invalid {
+                ResponseError::InvalidTopicException
+            } else {
+                *failures.get(&**name).unwrap_or(&unknown)
+            };
+            MetadataResponseTopic::default().with_name(Some(TopicName(text(name)))).with_error_code(error.code())
+        }
+        (Err(unknown), TopicKey::Id(id)) => {
+            let name = (call.version < 12).then(TopicName::default);
+            MetadataResponseTopic::default().with_name(name).with_topic_id(*id).with_error_code(unknown.code())
+        }
+    };
+    keys.iter().map(describe_key).collect()
+}
+
+fn describe(topic: &Topic) -> MetadataResponseTopic {
+    let partition = |index| {
+        let partition = MetadataResponsePartition::default().with_partition_index(index).with_leader_id(NODE);
+        partition.with_leader_epoch(LEADER_EPOCH).with_replica_nodes(vec![NODE]).with_isr_nodes(vec![NODE])
+    };
+    MetadataResponseTopic::default()
+        .with_name(Some(TopicName(text(&topic.name))))
+        .with_topic_id(topic.id)
+        .with_partitions((0..topic.logs.len() as i32).map(partition).collect())
+}
+
+pub(super) async fn find_coordinator(call: &Call, request: FindCoordinatorRequest) -> FindCoordinatorResponse {
+    let outcome = match request.key_type {
+        0 => Ok(()),
+        1 => Err(Refusal::new(ResponseError::UnsupportedVersion, "Millrun does not support transactions.")),
+        _ => Err(Refusal::new(ResponseError::InvalidRequest, "Millrun has no such kind of coordinator.")),
+    };
+    let (code, message) = code_and_message(&outcome);
+    let (node, host, port) = match outcome {
+        Ok(()) => (NODE, text(&call.advertised.host), call.advertised.port.into()),
+        Err(_) => ((-1).into(), text(""), -1),
+    };
+    let response = FindCoordinatorResponse::default();
+    if call.version < 4 {
+        return response
+            .with_error_code(code)
+            .with_error_message(message)
+            .with_node_id(node)
+            .with_host(host)
+            .with_port(port);
+    }
+    let found = Coordinator::default()
+        .with_error_code(code)
+        .with_error_message(message)
+        .with_node_id(node)
+        .with_host(host)
+        .with_port(port);
+    response.with_coordinators(request.coordinator_keys.into_iter().map(|key| found.clone().with_key(key)).collect())
+}
+
+pub(super) async fn init_producer_id(call: &Call, request: InitProducerIdRequest) -> InitProducerIdResponse {
+    let id = match request.transactional_id {
+        None => call.engine.new_producer_id().await.map_err(|_| ResponseError::CoordinatorNotAvailable),
+        Some(_) => Err(ResponseError::UnsupportedVersion),
+    };
+    match id {
+        Ok(id) => InitProducerIdResponse::default().with_producer_id(id.into()),
+        Err(error) => InitProducerIdResponse::default().with_error_code(error.code()).with_producer_epoch(-1),
+    }
+}

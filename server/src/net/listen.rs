@@ -1,0 +1,121 @@
+//! Binds ports, and deals their connections out to the shards.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io};
+
+use millrun_engine::Engine;
+use rustix::process::{Resource, getrlimit};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::Semaphore;
+
+const BACKLOG: u32 = 4096;
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// A host, by name or number, and a port.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Address {
+    pub host: String,
+    pub port: u16,
+}
+
+impl std::str::FromStr for Address {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parts =
+            text.rsplit_once(':').and_then(|(host, port)| Some((host.trim_matches(['[', ']']), port.parse().ok()?)));
+        let (host, port) = parts
+            .filter(|(host, _)| !host.is_empty() && !host.contains('/'))
+            .ok_or("expected HOST:PORT, such as 127.0.0.1:9092")?;
+        Ok(Self { host: host.into(), port })
+    }
+}
+
+impl From<SocketAddr> for Address {
+    fn from(address: SocketAddr) -> Self {
+        Self { host: address.ip().to_canonical().to_string(), port: address.port() }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { host, port } = self;
+        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ListenError {
+    #[error(
+        "{flag} {address} is beyond loopback, where anyone who can reach it could read and delete everything. Pass --allow-anonymous to accept that."
+    )]
+    Exposed { flag: &'static str, address: Address },
+    #[error("could not listen on {address}: {cause}. Choose another address with {flag}.")]
+    Io { flag: &'static str, address: Address, cause: io::Error },
+}
+
+pub struct Bound {
+    socket: TcpSocket,
+    flag: &'static str,
+    address: Address,
+}
+
+impl Bound {
+    pub fn new(address: &Address, flag: &'static str, may_expose: bool) -> Result<Self, ListenError> {
+        let failed = |cause| ListenError::Io { flag, address: address.clone(), cause };
+        let resolved =
+            (&*address.host, address.port).to_socket_addrs().map_err(failed)?.min_by_key(SocketAddr::is_ipv6);
+        let resolved = resolved.ok_or_else(|| failed(io::ErrorKind::AddrNotAvailable.into()))?;
+        if !may_expose && !resolved.ip().to_canonical().is_loopback() {
+            return Err(ListenError::Exposed { flag, address: address.clone() });
+        }
+        let socket = if resolved.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }.map_err(failed)?;
+        socket.set_reuseaddr(true).and(socket.set_nodelay(true)).and(socket.bind(resolved)).map_err(failed)?;
+        Ok(Self { socket, flag, address: address.clone() })
+    }
+
+    pub fn listen(self) -> Result<(TcpListener, SocketAddr), ListenError> {
+        let listening = self.socket.listen(BACKLOG).and_then(|listener| listener.local_addr().map(|at| (listener, at)));
+        listening.map_err(|cause| ListenError::Io { flag: self.flag, address: self.address, cause })
+    }
+}
+
+/// Runs `serve` for each connection, on the shard that has the fewest.
+pub async fn accept<F>(
+    listener: TcpListener,
+    engine: Engine,
+    serve: impl FnOnce(TcpStream) -> F + Clone + Send + 'static,
+) where
+    F: Future<Output = ()> + 'static,
+{
+    // The other descriptors are the engine's. Connections past this wait in the backlog.
+    let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(1 << 24);
+    let places = Arc::new(Semaphore::new((descriptors / 8 * 5) as usize));
+    let loads: Vec<_> = (0..engine.shards()).map(|_| Arc::new(())).collect();
+    let mut has_warned = false;
+    loop {
+        if places.available_permits() == 0 && !std::mem::replace(&mut has_warned, true) {
+            tracing::warn!("no more connections fit in {descriptors} descriptors; new ones wait. Raise `ulimit -n`.");
+        }
+        let place = places.clone().acquire_owned().await;
+        let stream = match listener.accept().await.and_then(|(stream, _)| stream.into_std()) {
+            Ok(stream) => stream,
+            Err(error) => {
+                tracing::warn!("could not accept a connection: {error}");
+                tokio::time::sleep(ACCEPT_PAUSE).await;
+                continue;
+            }
+        };
+        let shard = (0..loads.len()).min_by_key(|&shard| Arc::strong_count(&loads[shard])).expect("there is a shard");
+        let (held, serve) = ((place, loads[shard].clone()), serve.clone());
+        let task = async move || {
+            if let Ok(stream) = TcpStream::from_std(stream) {
+                serve(stream).await;
+            }
+            drop(held);
+        };
+        engine.spawn_on(shard, task).await;
+    }
+}

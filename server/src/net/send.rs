@@ -1,0 +1,90 @@
+//! Gathers replies, and sends them in as few calls as it can without copying what is large.
+
+use std::collections::VecDeque;
+use std::io::{self, IoSlice};
+use std::time::Duration;
+
+use bytes::{Buf, BytesMut};
+use millrun_engine::Chunk;
+use tokio::io::{AsyncWriteExt, Interest};
+use tokio::net::tcp::WriteHalf;
+
+use super::Charge;
+
+/// A smaller chunk is cheaper to copy than to describe to the kernel.
+const SHARED_BYTES_MIN: usize = 1 << 10;
+const SENDFILE_BYTES_MIN: usize = 32 << 10;
+const SLICES_MAX: usize = 256;
+/// A client that reads nothing for this long is dropped, and its replies' memory with it.
+const STALL_MAX: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub struct Outgoing {
+    chunks: VecDeque<Chunk>,
+    chunked_bytes: usize,
+    /// Comes after the chunks.
+    pub tail: BytesMut,
+    charges: Vec<Charge>,
+}
+
+impl Outgoing {
+    pub fn len(&self) -> usize {
+        self.chunked_bytes + self.tail.len()
+    }
+
+    pub fn push(&mut self, mut chunk: Chunk) {
+        if chunk.bytes.len() < SHARED_BYTES_MIN {
+            return self.tail.extend_from_slice(&chunk.bytes);
+        }
+        chunk.file.take_if(|_| chunk.bytes.len() < SENDFILE_BYTES_MIN);
+        self.close_tail();
+        self.chunked_bytes += chunk.bytes.len();
+        self.chunks.push_back(chunk);
+    }
+
+    pub fn append(&mut self, other: Self) {
+        other.chunks.into_iter().chain([other.tail.freeze().into()]).for_each(|chunk| self.push(chunk));
+        self.charges.extend(other.charges);
+    }
+
+    /// Keeps `charge` until everything here has been sent.
+    pub fn hold(&mut self, charge: Charge) {
+        self.charges.push(charge);
+    }
+
+    fn close_tail(&mut self) {
+        if !self.tail.is_empty() {
+            self.chunked_bytes += self.tail.len();
+            self.chunks.push_back(self.tail.split().freeze().into());
+        }
+    }
+
+    pub async fn send(&mut self, socket: &mut WriteHalf<'_>) -> io::Result<()> {
+        self.close_tail();
+        while !self.chunks.is_empty() {
+            let mut sent = tokio::time::timeout(STALL_MAX, self.send_some(socket)).await??;
+            if sent == 0 {
+                return Err(io::ErrorKind::WriteZero.into());
+            }
+            while let Some(chunk) = self.chunks.pop_front_if(|chunk| chunk.bytes.len() <= sent) {
+                sent -= chunk.bytes.len();
+            }
+            if let Some(chunk) = self.chunks.front_mut() {
+                chunk.bytes.advance(sent);
+                chunk.file.iter_mut().for_each(|(_, position)| *position += sent as u64);
+            }
+        }
+        *self = Self::default();
+        Ok(())
+    }
+
+    async fn send_some(&self, socket: &mut WriteHalf<'_>) -> io::Result<usize> {
+        if let Chunk { bytes, file: Some((file, position)) } = &self.chunks[0] {
+            let (stream, source) = (socket.as_ref(), file.descriptor().expect("a server runs on real files"));
+            let send = || Ok(rustix::fs::sendfile(stream, source, Some(&mut { *position }), bytes.len())?);
+            return stream.async_io(Interest::WRITABLE, send).await;
+        }
+        let in_memory = self.chunks.iter().take_while(|chunk| chunk.file.is_none()).take(SLICES_MAX);
+        socket.write_vectored(&in_memory.map(|chunk| IoSlice::new(&chunk.bytes)).collect::<Vec<_>>()).await
+    }
+}

@@ -1,0 +1,49 @@
+//! What the machine lets this process have.
+
+use std::fs::read_to_string;
+use std::path::Path;
+
+/// The machine's memory, or the tightest limit of any cgroup that the process is in.
+pub fn memory_limit() -> u64 {
+    let machine = rustix::system::sysinfo();
+    let membership = read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let installed = machine.totalram as u64 * u64::from(machine.mem_unit);
+    cgroup_limit(Path::new("/sys/fs/cgroup"), &membership).unwrap_or(u64::MAX).min(installed)
+}
+
+fn cgroup_limit(root: &Path, membership: &str) -> Option<u64> {
+    let limits = membership.lines().filter_map(|line| {
+        let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
+        let (mount, files) = match controllers {
+            "" => (root.to_owned(), &["memory.max", "memory.high"][..]),
+            "memory" => (root.join("memory"), &["memory.limit_in_bytes"][..]),
+            _ => return None,
+        };
+        // A container sees its own group at the mount's root, whatever its name is outside.
+        let levels = Path::new(group.trim_start_matches('/')).ancestors();
+        let paths = levels.flat_map(|level| files.iter().map(|file| mount.join(level).join(file)).collect::<Vec<_>>());
+        paths.filter_map(|path| read_to_string(path).ok()?.trim().parse().ok()).min()
+    });
+    limits.min()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_tightest_limit_above_the_process_counts() {
+        let root = tempfile::tempdir().unwrap();
+        let set = |path: &str, limit: &str| {
+            let path = root.path().join(path);
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, limit).unwrap();
+        };
+        set("slice/unit/memory.max", "max\n");
+        assert_eq!(cgroup_limit(root.path(), "0::/slice/unit\n"), None);
+        set("slice/memory.max", "1000\n");
+        assert_eq!(cgroup_limit(root.path(), "0::/slice/unit\n"), Some(1000));
+        set("memory/memory.limit_in_bytes", "500\n");
+        assert_eq!(cgroup_limit(root.path(), "3:cpu:/x\n2:memory:/docker/outside\n"), Some(500));
+    }
+}

@@ -1,0 +1,257 @@
+//! `millrun serve`: turns flags, variables and a config file into a running broker, and stops it on a signal.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Context;
+use millrun_engine::catalog::TopicPolicy;
+use millrun_engine::{Engine, Io, group};
+use millrun_server::{Address, ListenError, Server};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde::Serialize;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::failure::{Failure, Result};
+use crate::output::Output;
+use crate::units::{self, parse_duration, parse_size};
+
+const EXAMPLES: &str = "\
+Examples:
+  millrun serve
+  millrun serve --data-dir /var/lib/millrun --cores 0,1 --memory 2GiB
+  millrun serve --config millrun.toml
+
+Each flag is also a MILLRUN_* variable and a key of the config file. Flags win over variables, which win over the file.";
+
+const MEMORY_BYTES_MIN: u64 = 32 << 20;
+/// For each core. More buys nothing: the journal and the cache stop growing.
+const MEMORY_BYTES_DEFAULT: u64 = 768 << 20;
+
+#[derive(clap::Args, Debug)]
+#[command(before_help = EXAMPLES)]
+pub struct Args {
+    /// A TOML file of settings, named as the flags are
+    #[arg(long, env = "MILLRUN_CONFIG", value_name = "FILE")]
+    pub config: Option<PathBuf>,
+
+    /// Where the data is kept; created if it is missing
+    #[arg(long, env = "MILLRUN_DATA_DIR", value_name = "DIR", default_value = "millrun-data")]
+    data_dir: PathBuf,
+
+    /// Where to listen for Kafka clients
+    #[arg(
+        long,
+        env = "MILLRUN_KAFKA",
+        value_name = "ADDR",
+        default_value = "127.0.0.1:9092",
+        help_heading = "Network"
+    )]
+    kafka: Address,
+    /// Where to listen for HTTP
+    #[arg(
+        long,
+        env = "MILLRUN_HTTP",
+        value_name = "ADDR",
+        default_value = "127.0.0.1:15672",
+        help_heading = "Network"
+    )]
+    http: Address,
+    /// The address that Kafka clients are told to use [default: the one that they connected to]
+    #[arg(long, env = "MILLRUN_ADVERTISE", value_name = "ADDR", help_heading = "Network")]
+    advertise: Option<Address>,
+    /// Listen beyond loopback although nobody has to log in
+    #[arg(long, env = "MILLRUN_ALLOW_ANONYMOUS", help_heading = "Network")]
+    allow_anonymous: bool,
+    /// The largest request that is read
+    #[arg(long, env = "MILLRUN_MAX_REQUEST", value_name = "SIZE", default_value = "100MiB", value_parser = parse_size, help_heading = "Network")]
+    max_request: u64,
+
+    /// The cores to run a shard on [default: all that the process may use]
+    #[arg(long, env = "MILLRUN_CORES", value_name = "0,1", value_delimiter = ',', help_heading = "Resources")]
+    cores: Vec<usize>,
+    /// Memory for buffers and caches [default: 768MiB a core, within half of the machine's or the cgroup's]
+    #[arg(long, env = "MILLRUN_MEMORY", value_name = "SIZE", value_parser = parse_size, help_heading = "Resources")]
+    memory: Option<u64>,
+    /// Refuse producers before the data directory grows past this [default: before the disk is full]
+    #[arg(long, env = "MILLRUN_DISK", value_name = "SIZE", value_parser = parse_size, help_heading = "Resources")]
+    disk: Option<u64>,
+    /// How to reach the disk
+    #[arg(long, env = "MILLRUN_IO", value_enum, default_value = "auto", help_heading = "Resources")]
+    io: IoChoice,
+
+    /// Partitions of a topic whose creator does not say
+    #[arg(long, env = "MILLRUN_PARTITIONS", value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=10_000), help_heading = "Topics")]
+    partitions: u32,
+    /// Whether a topic is created on first use, if the client allows it
+    #[arg(long, env = "MILLRUN_AUTO_CREATE", value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set, help_heading = "Topics")]
+    auto_create: bool,
+    /// How long records are kept, or `forever`, unless their topic says [default: 7d]
+    #[arg(long, env = "MILLRUN_RETENTION", value_name = "TIME", value_parser = parse_retention, help_heading = "Topics")]
+    retention: Option<i64>,
+    /// The default of any topic config; may be repeated
+    #[arg(long, env = "MILLRUN_TOPIC_DEFAULT", value_name = "NAME=VALUE", value_delimiter = ' ', value_parser = parse_assignment, help_heading = "Topics")]
+    topic_default: Vec<(String, String)>,
+    /// Accept a replication factor or min.insync.replicas above 1; there is still one copy
+    #[arg(long, env = "MILLRUN_ACCEPT_REPLICATION", help_heading = "Topics")]
+    accept_replication: bool,
+
+    /// How long a member of the consumer protocol may stay silent
+    #[arg(long, env = "MILLRUN_GROUP_SESSION_TIMEOUT", value_name = "TIME", default_value = "45s", value_parser = parse_duration, help_heading = "Groups")]
+    group_session_timeout: Duration,
+    /// How often such a member is told to call
+    #[arg(long, env = "MILLRUN_GROUP_HEARTBEAT_INTERVAL", value_name = "TIME", default_value = "5s", value_parser = parse_duration, help_heading = "Groups")]
+    group_heartbeat_interval: Duration,
+    /// How long an empty classic group waits for more members before it assigns
+    #[arg(long, env = "MILLRUN_GROUP_INITIAL_DELAY", value_name = "TIME", default_value = "3s", value_parser = parse_duration, help_heading = "Groups")]
+    group_initial_delay: Duration,
+    /// How long committed offsets outlive their use
+    #[arg(long, env = "MILLRUN_OFFSETS_RETENTION", value_name = "TIME", default_value = "7d", value_parser = parse_duration, help_heading = "Groups")]
+    offsets_retention: Duration,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum IoChoice {
+    /// io_uring if the kernel allows it, and otherwise threads
+    Auto,
+    #[value(name = "io_uring")]
+    Ring,
+    Threads,
+}
+
+fn parse_retention(text: &str) -> Result<i64, String> {
+    if text == "forever" { Ok(-1) } else { Ok(parse_duration(text)?.as_millis().try_into().unwrap_or(i64::MAX)) }
+}
+
+pub fn parse_assignment(text: &str) -> Result<(String, String), String> {
+    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("expected NAME=VALUE".into())
+}
+
+#[derive(Serialize)]
+struct Ready {
+    kafka: SocketAddr,
+    http: SocketAddr,
+    data_dir: String,
+    shards: usize,
+    io: &'static str,
+    memory_bytes: u64,
+}
+
+pub fn run(args: Args, output: Output) -> Result<()> {
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false).init();
+    let limit = getrlimit(Resource::Nofile);
+    // If this is refused, the broker lives within the limit that it has.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+
+    let settings = args.engine_settings()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().context("could not start")?;
+    runtime.block_on(async {
+        let listen = |kind| signal(kind).context("could not listen for signals");
+        let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+        let mut signalled = std::pin::pin!(async {
+            tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        });
+        let server = Server::bind(args.server_settings()).map_err(listen_failure)?;
+        let engine = tokio::select! {
+            engine = Engine::start(settings) => engine.map_err(anyhow::Error::new)?,
+            // Recovery can be cut off anywhere and run again.
+            () = &mut signalled => return Ok(()),
+        };
+        let addresses = server.serve(engine.clone()).map_err(listen_failure)?;
+        announce(&engine, addresses, output)?;
+        tokio::select! { () = signalled => {}, _ = engine.failed() => {} }
+
+        let advice = "stopped, having acknowledged nothing since. Check the disk, then start again";
+        Ok(engine.stop().await.context(advice)?)
+    })
+}
+
+fn announce(engine: &Engine, addresses: millrun_server::Addresses, output: Output) -> Result<()> {
+    let ready = Ready {
+        kafka: addresses.kafka,
+        http: addresses.http,
+        data_dir: engine.settings().directory.display().to_string(),
+        shards: engine.shards(),
+        io: engine.io(),
+        memory_bytes: engine.settings().memory_bytes,
+    };
+    let printed = output.print(&ready, |out| {
+        writeln!(out, "Millrun {} is ready", env!("CARGO_PKG_VERSION"))?;
+        writeln!(out, "  Kafka   {}\n  HTTP    http://{}\n  data    {}", ready.kafka, ready.http, ready.data_dir)?;
+        writeln!(out, "  shards  {}, on {}, with {} of memory", ready.shards, ready.io, units::size(ready.memory_bytes))
+    });
+    printed.or_else(|failure| if matches!(failure, Failure::PipeClosed) { Ok(()) } else { Err(failure) })
+}
+
+fn listen_failure(error: ListenError) -> Failure {
+    match error {
+        ListenError::Exposed { .. } => Failure::Usage(error.to_string()),
+        ListenError::Io { .. } => anyhow::Error::new(error).into(),
+    }
+}
+
+impl Args {
+    fn server_settings(&self) -> millrun_server::Settings {
+        millrun_server::Settings {
+            kafka: self.kafka.clone(),
+            http: self.http.clone(),
+            advertise: self.advertise.clone(),
+            allow_anonymous: self.allow_anonymous,
+            request_bytes_max: self.max_request as usize,
+        }
+    }
+
+    fn engine_settings(&self) -> Result<millrun_engine::Settings> {
+        let mut settings = millrun_engine::Settings::new(&self.data_dir);
+        if !self.cores.is_empty() {
+            settings.cores = std::collections::BTreeSet::from_iter(self.cores.iter().copied()).into_iter().collect();
+        }
+        settings.memory_bytes = self.memory.unwrap_or_else(|| default_memory(settings.cores.len()));
+        if settings.memory_bytes < MEMORY_BYTES_MIN {
+            return Err(Failure::Usage(format!("--memory must be at least {}", units::size(MEMORY_BYTES_MIN))));
+        }
+        let reserve = settings.tuning.reserve_bytes * settings.cores.len() as u64;
+        if self.disk.is_some_and(|disk| disk < 4 * reserve) {
+            return Err(Failure::Usage(format!(
+                "--disk must be at least {} with this many cores",
+                units::size(4 * reserve)
+            )));
+        }
+        if self.group_heartbeat_interval.is_zero() || self.group_heartbeat_interval >= self.group_session_timeout {
+            return Err(Failure::Usage(
+                "--group-heartbeat-interval must lie between 0 and --group-session-timeout".into(),
+            ));
+        }
+        settings.disk_bytes = self.disk;
+        settings.io = match self.io {
+            IoChoice::Auto => Io::Auto,
+            IoChoice::Ring => Io::Ring,
+            IoChoice::Threads => Io::Threads,
+        };
+        settings.topics = self.topic_policy()?;
+        settings.groups = group::Settings {
+            session_timeout: self.group_session_timeout,
+            heartbeat_interval: self.group_heartbeat_interval,
+            initial_delay: self.group_initial_delay,
+            offsets_retention: self.offsets_retention,
+            ..group::Settings::default()
+        };
+        Ok(settings)
+    }
+
+    fn topic_policy(&self) -> Result<TopicPolicy> {
+        let Self { partitions, auto_create, accept_replication, .. } = *self;
+        let policy = TopicPolicy { partitions, auto_create, accept_replication, ..TopicPolicy::default() };
+        let mut defaults: millrun_engine::catalog::Overrides = self.topic_default.iter().cloned().collect();
+        if self.retention.is_some_and(|ms| defaults.insert("retention.ms".into(), ms.to_string()).is_some()) {
+            return Err(Failure::Usage("give either --retention or --topic-default retention.ms, not both".into()));
+        }
+        let defaults = policy.check(&defaults).map_err(|error| Failure::Usage(format!("--topic-default: {error}")))?;
+        Ok(TopicPolicy { defaults, ..policy })
+    }
+}
+
+fn default_memory(cores: usize) -> u64 {
+    let available = crate::host::memory_limit();
+    (MEMORY_BYTES_DEFAULT * cores as u64).min(available / 2).max(MEMORY_BYTES_MIN)
+}
