@@ -9,5 +9,7 @@ pub mod failure;
 mod host;
 pub mod lines;
 pub mod output;
+pub mod point;
 pub mod serve;
+pub mod table;
 pub mod units;
