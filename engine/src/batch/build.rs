@@ -1,4 +1,6 @@
-//! Makes batches: new ones from records, and thinner ones from old batches.
+//! Makes batches: new ones from records, thinner ones from old batches, and empty ones to fill a gap.
+
+use std::ops::Range;
 
 use super::{Batch, Codec, HEADER_BYTES, Header, Producer, Record, Valid};
 
@@ -108,6 +110,20 @@ impl Batch<'_> {
             header.set_max_timestamp(newest);
         }
         assemble(header, codec, &kept.iter().map(|record| record.encoded).collect::<Vec<_>>().concat(), out);
+    }
+}
+
+/// Appends batches with no records, no producer and no timestamp that together span `offsets`.
+pub fn fillers(offsets: Range<u64>, out: &mut Vec<u8>) {
+    // Clients read a batch's span as a signed 32-bit number.
+    const SPAN_MAX: u64 = i32::MAX as u64;
+    for base in offsets.clone().step_by(SPAN_MAX as usize) {
+        let mut header = Header::blank();
+        header.place(base);
+        header.set_last_offset_delta((offsets.end - base).min(SPAN_MAX) as u32 - 1);
+        header.set_base_timestamp(-1);
+        header.set_max_timestamp(-1);
+        assemble(header, Codec::None, &[], out);
     }
 }
 

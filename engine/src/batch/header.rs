@@ -125,6 +125,14 @@ impl Header {
         self.put(LEADER_EPOCH, 0i32.to_be_bytes());
     }
 
+    /// Readies the header for sending `body`, whose records share one timestamp, again: from `producer`, at `now_ms`.
+    pub fn restamp(&mut self, producer: Producer, now_ms: i64, body: &[u8]) {
+        self.set_base_timestamp(now_ms);
+        self.set_max_timestamp(now_ms);
+        self.set_producer(producer);
+        self.seal(body);
+    }
+
     pub(super) fn set_codec(&mut self, codec: Codec) {
         self.0[ATTRIBUTES + 1] = self.flags() & !CODEC_BITS | codec as u8;
     }

@@ -8,7 +8,7 @@ mod header;
 mod record;
 mod validate;
 
-pub use build::Builder;
+pub use build::{Builder, fillers};
 pub use codec::{Codec, EXPANDED_BYTES_MAX};
 pub use header::{HEADER_BYTES, Header, Producer};
 pub use record::{Headers, Record, Records};

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Index, LogId, Mark, Producers, Source, Summary, Walk};
+use super::{Cleaned, Index, LogId, Mark, Producers, Source, Summary, Walk};
 use crate::Error;
 use crate::directory::Directory;
 use crate::disk::{self, Access, BLOCK, Volume, block_floor};
@@ -21,12 +21,21 @@ pub struct Image {
     /// The active segment's last, partial block, which its file does not have.
     pub remainder: Bytes,
     pub producers: Producers,
+    pub cleaned: Cleaned,
 }
 
 impl Default for Image {
     fn default() -> Self {
         let (active, index, producers) = (Summary::empty(0), Index::default(), Producers::default());
-        Self { start: 0, closed: Vec::new(), active, index, remainder: Bytes::new(), producers }
+        Self {
+            start: 0,
+            closed: Vec::new(),
+            active,
+            index,
+            remainder: Bytes::new(),
+            producers,
+            cleaned: Cleaned::default(),
+        }
     }
 }
 
@@ -64,6 +73,7 @@ pub struct Outline {
     /// Never empty.
     pub unfinished: Vec<Unfinished>,
     pub producers: Producers,
+    pub cleaned: Cleaned,
 }
 
 impl Unfinished {
@@ -122,6 +132,7 @@ impl Outline {
             closed: image.closed,
             unfinished,
             producers: image.producers,
+            cleaned: image.cleaned,
         };
         outline.drop_trimmed();
         Some(outline)

@@ -1,5 +1,6 @@
 //! A log: record batches at consecutive offsets, in segments. This is its state in memory; the shard does its I/O.
 
+pub(crate) mod compact;
 mod image;
 mod index;
 mod producers;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use compact::{Cleaned, Tombstones};
 pub use image::{Image, Outline, Unfinished};
 pub use index::{Index, Mark};
 pub use producers::Producers;
@@ -66,12 +68,14 @@ pub(crate) struct Log {
     /// Never empty. The last is the active one; any others that are still open are on their way to being closed.
     pub segments: VecDeque<Segment>,
     pub producers: Producers,
+    pub cleaned: Cleaned,
 }
 
 impl Log {
     pub fn empty(id: LogId, config: Arc<TopicConfig>) -> Self {
         let segments = VecDeque::from([Segment::empty(0)]);
-        Self { id, config, bounds: Bounds::default(), segments, producers: Producers::default() }
+        let (bounds, producers, cleaned) = Default::default();
+        Self { id, config, bounds, segments, producers, cleaned }
     }
 
     pub fn restore(outline: Outline, config: Arc<TopicConfig>) -> Self {
@@ -82,7 +86,12 @@ impl Log {
             Segment { summary: segment.summary, open: Some(Open::new(tail, segment.index)) }
         });
         let segments = closed.chain(open).collect();
-        let mut log = Self { segments, producers: outline.producers, ..Self::empty(outline.id, config) };
+        let mut log = Self {
+            segments,
+            producers: outline.producers,
+            cleaned: outline.cleaned,
+            ..Self::empty(outline.id, config)
+        };
         log.bounds = Bounds { start: outline.start, end: log.next_offset() };
         log
     }
@@ -203,6 +212,7 @@ impl Log {
             index: open.index.clone(),
             remainder: open.tail.parts(block_floor(summary.size)..summary.size).collect::<Vec<_>>().concat().into(),
             producers: self.producers.clone(),
+            cleaned: self.cleaned.clone(),
         }
     }
 }

@@ -122,17 +122,9 @@ impl Card {
 
     /// The header under which `producer` sends this body at `now_ms`.
     pub fn header(&self, producer: Producer, now_ms: i64) -> [u8; HEADER_BYTES] {
-        let mut header = *self.batch().header.as_bytes();
-        header[27..35].copy_from_slice(&now_ms.to_be_bytes());
-        header[35..43].copy_from_slice(&now_ms.to_be_bytes());
-        header[43..51].copy_from_slice(&producer.id.to_be_bytes());
-        header[51..53].copy_from_slice(&producer.epoch.to_be_bytes());
-        header[53..57].copy_from_slice(&producer.sequence.to_be_bytes());
-        let mut digest = crc_fast::Digest::new(crc_fast::CrcAlgorithm::Crc32Iscsi);
-        digest.update(&header[21..]);
-        digest.update(self.body());
-        header[17..21].copy_from_slice(&(digest.finalize() as u32).to_be_bytes());
-        header
+        let mut header = self.batch().header;
+        header.restamp(producer, now_ms, self.body());
+        *header.as_bytes()
     }
 
     fn find_values(&mut self) {
