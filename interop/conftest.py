@@ -1,0 +1,94 @@
+"""Chooses the broker under test, and fails any test during which it dies."""
+
+import json
+import os
+import shutil
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from harness.broker import Broker, Kafka, Millrun, OwnedBroker
+from harness.process import ROOT
+
+BINARY = pytest.StashKey[Path]()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--broker", metavar="HOST:PORT", help="test a broker that is already running")
+    parser.addoption("--peer", choices=["kafka"], help="start and test Apache Kafka")
+    parser.addoption("--millrun", metavar="BINARY", help="test this binary and build none")
+
+
+def pytest_configure(config):
+    if sum(bool(config.getoption(name)) for name in ("broker", "peer", "millrun")) > 1:
+        raise pytest.UsageError("give at most one of --broker, --peer and --millrun")
+    if "CLASSPATH" not in os.environ:
+        raise pytest.UsageError("start these tests with interop/run, which provides the clients")
+
+
+def pytest_collection_modifyitems(config, items):
+    running, peer = config.getoption("broker"), config.getoption("peer")
+    for item in items:
+        if item.get_closest_marker("millrun") and (running or peer):
+            item.add_marker(pytest.mark.skip(reason="needs a Millrun that the tests started"))
+        elif item.get_closest_marker("owns_broker") and running:
+            item.add_marker(pytest.mark.skip(reason="needs a broker that the tests started"))
+
+
+def pytest_runtestloop(session):
+    """Builds here, so that a cold build does not count against the first test's time limit."""
+    options = session.config.option
+    if options.millrun:
+        session.config.stash[BINARY] = ROOT / options.millrun
+    elif session.items and not (options.broker or options.peer or options.collectonly):
+        session.config.stash[BINARY] = build_millrun()
+
+
+def build_millrun():
+    command = ["cargo", "build", "--bin", "millrun", "--message-format=json-render-diagnostics"]
+    build = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, check=False)
+    if build.returncode != 0:
+        pytest.exit("cargo could not build millrun", returncode=1)
+    messages = map(json.loads, build.stdout.splitlines())
+    return next(Path(each["executable"]) for each in messages if each.get("executable"))
+
+
+@pytest.fixture(scope="session")
+def start_broker(pytestconfig, tmp_path_factory):
+    @contextmanager
+    def start(short_sessions=False):
+        if address := pytestconfig.getoption("broker"):
+            yield Broker(address)
+            return
+        data = tmp_path_factory.mktemp("broker") / "data"
+        if pytestconfig.getoption("peer"):
+            broker = Kafka(data, short_sessions)
+        else:
+            broker = Millrun(pytestconfig.stash[BINARY], data, short_sessions)
+        try:
+            yield broker
+        finally:
+            broker.stop()
+            shutil.rmtree(data)
+
+    return start
+
+
+@pytest.fixture(scope="session")
+def broker(start_broker):
+    with start_broker() as started:
+        yield started
+
+
+@pytest.fixture(autouse=True)
+def broker_stays_up(broker):
+    """Reports a crash against the test that caused it, and gives the next test a broker."""
+    yield
+    if isinstance(broker, OwnedBroker):
+        try:
+            broker.process.check_running()
+        except AssertionError:
+            broker.start()
+            raise

@@ -1,0 +1,1 @@
+"""What the interoperability tests share: brokers, client programs and ways to look inside."""
