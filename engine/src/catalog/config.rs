@@ -44,6 +44,8 @@ pub struct Definition {
     pub effect: Effect,
 }
 
+/// The longest string that every version of the protocol can carry.
+const VALUE_BYTES_MAX: usize = i16::MAX as usize;
 const NEVER: &str = "9223372036854775807";
 
 #[rustfmt::skip]
@@ -60,6 +62,7 @@ pub const DEFINITIONS: &[Definition] = {
         define("compression.type", OneOf(CODECS), "producer", Honoured),
         define("compression.zstd.level", Int(-131_072, 22), "3", Honoured),
         define("delete.retention.ms", Long(0), "86400000", Honoured),
+        define("errors.deadletterqueue.group.enable", Boolean, "false", Refused),
         define("file.delete.delay.ms", Long(0), "60000", Meaningless),
         define("flush.messages", Long(1), NEVER, Meaningless),
         define("flush.ms", Long(0), NEVER, Meaningless),
@@ -70,6 +73,7 @@ pub const DEFINITIONS: &[Definition] = {
         define("local.retention.bytes", Long(-2), "-2", Meaningless),
         define("local.retention.ms", Long(-2), "-2", Meaningless),
         define("max.compaction.lag.ms", Long(1), NEVER, Honoured),
+        define("max.decompressed.message.bytes", Int(1, i32::MAX), "2147483639", Refused),
         define("max.message.bytes", Int(0, i32::MAX), "1048588", Honoured),
         define("message.downconversion.enable", Boolean, "true", Retired),
         define("message.format.version", ListOf(&[]), "", Retired),
@@ -81,6 +85,8 @@ pub const DEFINITIONS: &[Definition] = {
         define("min.compaction.lag.ms", Long(0), "0", Honoured),
         define("min.insync.replicas", Int(1, i32::MAX), "1", Meaningless),
         define("preallocate", Boolean, "false", Meaningless),
+        define("remote.copy.lag.bytes", Long(-1), "-1", Meaningless),
+        define("remote.copy.lag.ms", Long(-1), "0", Meaningless),
         define("remote.log.copy.disable", Boolean, "false", Meaningless),
         define("remote.log.delete.on.disable", Boolean, "false", Meaningless),
         define("remote.storage.enable", Boolean, "false", Refused),
@@ -113,6 +119,9 @@ impl Definition {
 
     /// The value as Kafka would report it.
     fn normalise(&self, given: &str) -> Result<String, ConfigError> {
+        if given.len() > VALUE_BYTES_MAX {
+            return Err(self.invalid("...", format!("it is longer than {VALUE_BYTES_MAX} bytes")));
+        }
         let text = given.trim();
         let whole = |least: i64, greatest: i64| {
             let number = text.parse().ok().filter(|number| (least..=greatest).contains(number));
@@ -198,6 +207,14 @@ impl TopicPolicy {
             return Err(Definition::find("min.compaction.lag.ms")?.invalid(&lag, "it exceeds max.compaction.lag.ms"));
         }
         Ok(normal)
+    }
+
+    /// The configs to show for a topic.
+    pub fn reported(&self, overrides: &Overrides) -> impl Iterator<Item = &'static Definition> {
+        DEFINITIONS.iter().filter(|definition| {
+            !matches!(definition.effect, Effect::Internal | Effect::Retired)
+                || self.value(overrides, definition).1 != Origin::Default
+        })
     }
 
     pub fn value<'a>(&'a self, overrides: &'a Overrides, definition: &Definition) -> (&'a str, Origin) {

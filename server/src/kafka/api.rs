@@ -9,7 +9,7 @@ use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 use kafka_protocol::protocol::{Decodable, Encodable};
 
 use super::wire::malformed;
-use super::{Call, Closed, groups, metadata, offsets, topics};
+use super::{Call, Closed, cluster, configs, groups, metadata, offsets, topics};
 use crate::net::Outgoing;
 
 const KIB: usize = 1 << 10;
@@ -55,12 +55,22 @@ apis! {
     ApiVersions 0..=4, 128 * KIB => api_versions;
     CreateTopics 2..=7, 4 * MIB => topics::create_topics;
     DeleteTopics 1..=6, 2 * MIB => topics::delete_topics;
+    DeleteRecords 0..=2, 2 * MIB => offsets::delete_records;
     InitProducerId 0..=5, 128 * KIB => metadata::init_producer_id;
     OffsetForLeaderEpoch 2..=4, 4 * MIB => offsets::offset_for_leader_epoch;
+    DescribeConfigs 1..=4, 2 * MIB => configs::describe_configs;
+    AlterConfigs 0..=2, 2 * MIB => configs::alter_configs;
+    DescribeLogDirs 1..=5, 2 * MIB => cluster::describe_log_dirs;
+    CreatePartitions 0..=3, 2 * MIB => topics::create_partitions;
     DeleteGroups 0..=2, MIB => groups::delete_groups;
+    IncrementalAlterConfigs 0..=1, 2 * MIB => configs::incremental_alter_configs;
+    ListPartitionReassignments 0..=0, 2 * MIB => cluster::list_partition_reassignments;
     OffsetDelete 0..=0, 2 * MIB => groups::offset_delete;
+    DescribeCluster 0..=2, 64 * KIB => cluster::describe_cluster;
     ConsumerGroupHeartbeat 0..=1, 2 * MIB => groups::consumer_group_heartbeat;
     ConsumerGroupDescribe 0..=1, MIB => groups::consumer_group_describe;
+    ListConfigResources 0..=1, 64 * KIB => configs::list_config_resources;
+    DescribeTopicPartitions 0..=0, 2 * MIB => cluster::describe_topic_partitions;
 }
 
 /// Bytes after the body are ignored: librdkafka's request for all topics' metadata has three too many.

@@ -10,7 +10,7 @@ use kafka_protocol::messages::{
     FindCoordinatorRequest, FindCoordinatorResponse, InitProducerIdRequest, InitProducerIdResponse, MetadataRequest,
     MetadataResponse, TopicName,
 };
-use millrun_engine::catalog::{Change, Overrides, Topic, check_name};
+use millrun_engine::catalog::{Change, Overrides, Topic, check_name, is_reserved};
 use rustc_hash::FxHashMap;
 use uuid::Uuid;
 
@@ -73,13 +73,8 @@ async fn describe_named(call: &Call, keys: Vec<TopicKey>, may_create: bool) -> V
     let catalog = call.engine.catalog();
     let describe_key = |key: &TopicKey| match (key.find(&catalog), key) {
         (Ok(topic), _) => describe(topic),
-        (Err(unknown), TopicKey::Name(name)) => {
-            let is_invalid = check_name(name).is_err() && !millrun_engine::catalog::is_reserved(name);
-            let error = if is_invalid {
-                ResponseError::InvalidTopicException
-            } else {
-                *failures.get(&**name).unwrap_or(&unknown)
-            };
+        (Err(_), TopicKey::Name(name)) => {
+            let error = failures.get(&**name).copied().unwrap_or_else(|| why_absent(name));
             MetadataResponseTopic::default().with_name(Some(TopicName(text(name)))).with_error_code(error.code())
         }
         (Err(unknown), TopicKey::Id(id)) => {
@@ -88,6 +83,12 @@ async fn describe_named(call: &Call, keys: Vec<TopicKey>, may_create: bool) -> V
         }
     };
     keys.iter().map(describe_key).collect()
+}
+
+/// The error for a name that no topic has.
+pub(super) fn why_absent(name: &str) -> ResponseError {
+    let is_invalid = check_name(name).is_err() && !is_reserved(name);
+    if is_invalid { ResponseError::InvalidTopicException } else { ResponseError::UnknownTopicOrPartition }
 }
 
 fn describe(topic: &Topic) -> MetadataResponseTopic {

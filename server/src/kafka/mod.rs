@@ -1,6 +1,8 @@
 //! The Kafka protocol, for a cluster of one node that leads everything.
 
 mod api;
+mod cluster;
+mod configs;
 mod connection;
 mod errors;
 mod fetch;

@@ -1,10 +1,14 @@
-//! Questions about where a partition's offsets stand.
+//! Questions about where a partition's offsets stand, and moving its first one.
+
+use std::collections::BTreeMap;
 
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::delete_records_response::{DeleteRecordsPartitionResult, DeleteRecordsTopicResult};
 use kafka_protocol::messages::list_offsets_response::{ListOffsetsPartitionResponse, ListOffsetsTopicResponse};
 use kafka_protocol::messages::offset_for_leader_epoch_response::{EpochEndOffset, OffsetForLeaderTopicResult};
 use kafka_protocol::messages::{
-    ListOffsetsRequest, ListOffsetsResponse, OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse,
+    DeleteRecordsRequest, DeleteRecordsResponse, ListOffsetsRequest, ListOffsetsResponse, OffsetForLeaderEpochRequest,
+    OffsetForLeaderEpochResponse,
 };
 use millrun_engine::catalog::Catalog;
 use millrun_engine::log::LogId;
@@ -14,7 +18,7 @@ use rustc_hash::FxHashMap;
 use super::errors::{check_epoch, read_error};
 use super::{Call, LEADER_EPOCH};
 
-pub(super) fn find_log(catalog: &Catalog, topic: &str, partition: i32) -> Result<LogId, ResponseError> {
+fn find_log(catalog: &Catalog, topic: &str, partition: i32) -> Result<LogId, ResponseError> {
     catalog.topic(topic).and_then(|topic| topic.log(partition)).ok_or(ResponseError::UnknownTopicOrPartition)
 }
 
@@ -107,4 +111,45 @@ pub(super) async fn offset_for_leader_epoch(
         OffsetForLeaderTopicResult::default().with_topic(topic.topic.clone()).with_partitions(partitions.collect())
     });
     OffsetForLeaderEpochResponse::default().with_topics(topics.collect())
+}
+
+fn trim_for(
+    catalog: &Catalog,
+    topic: &str,
+    partition: i32,
+    offset: i64,
+) -> Result<(LogId, Option<u64>), ResponseError> {
+    let log = find_log(catalog, topic, partition)?;
+    match offset {
+        // Readers of such a topic rely on it to hold every key's last value.
+        _ if catalog.topic(topic).is_some_and(|topic| topic.config.compacts && !topic.config.deletes) => {
+            Err(ResponseError::PolicyViolation)
+        }
+        ..-1 => Err(ResponseError::OffsetOutOfRange),
+        _ => Ok((log, offset.try_into().ok())),
+    }
+}
+
+pub(super) async fn delete_records(call: &Call, request: DeleteRecordsRequest) -> DeleteRecordsResponse {
+    // Of a partition that is named twice, the last mention counts.
+    let (catalog, mut asked) = (&call.engine.catalog(), BTreeMap::<_, BTreeMap<_, _>>::new());
+    for topic in request.topics {
+        asked.entry(topic.name).or_default().extend(topic.partitions.iter().map(|at| (at.partition_index, at.offset)));
+    }
+    let trims = asked.iter().flat_map(|(topic, offsets)| {
+        offsets.iter().map(move |(&partition, &offset)| trim_for(catalog, topic, partition, offset))
+    });
+    let mut next = ask_logs(trims.collect(), async |trims| call.engine.trim(trims).await).await;
+
+    let topics = asked.into_iter().map(|(name, offsets)| {
+        let partitions = offsets.into_keys().map(|partition| {
+            let (start, code) = next().map_or_else(|error| (-1, error.code()), |bounds| (bounds.start as i64, 0));
+            DeleteRecordsPartitionResult::default()
+                .with_partition_index(partition)
+                .with_low_watermark(start)
+                .with_error_code(code)
+        });
+        DeleteRecordsTopicResult::default().with_name(name).with_partitions(partitions.collect())
+    });
+    DeleteRecordsResponse::default().with_topics(topics.collect())
 }

@@ -1,15 +1,18 @@
-//! Naming, creating and deleting topics.
+//! Naming, creating, growing and deleting topics.
 
 use std::hash::Hash;
 use std::sync::Arc;
 
 use bytes::{BufMut, BytesMut};
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
+use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::create_topics_response::CreatableTopicResult;
 use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
 use kafka_protocol::messages::{
-    BrokerId, CreateTopicsRequest, CreateTopicsResponse, DeleteTopicsRequest, DeleteTopicsResponse, TopicName,
+    BrokerId, CreatePartitionsRequest, CreatePartitionsResponse, CreateTopicsRequest, CreateTopicsResponse,
+    DeleteTopicsRequest, DeleteTopicsResponse, TopicName,
 };
 use millrun_engine::catalog::{Catalog, Change, ONE_COPY, Topic};
 use rustc_hash::FxHashMap;
@@ -17,7 +20,12 @@ use uuid::Uuid;
 
 use super::errors::{Refusal, code_and_message};
 use super::wire::Style;
-use super::{Call, NODE, text};
+use super::{Call, NODE, configs, text};
+
+/// One request's changes are made in one turn of a shard, so there cannot be any number of them.
+const CHANGES_MAX: usize = 10_000;
+/// A topic's configs are a hundred times the size of the request for it, so only this many topics get them back.
+const TOPICS_WITH_CONFIGS_MAX: usize = 1000;
 
 /// How a request names a topic, which depends on its version.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -67,9 +75,16 @@ pub fn distinct<T, K: Eq + Hash>(items: Vec<T>, key: impl Fn(&T) -> K) -> Vec<(T
 /// Makes the changes that have not been refused already, all in one commit.
 pub(super) async fn change(
     call: &Call,
-    changes: Vec<Result<Change, Refusal>>,
+    mut changes: Vec<Result<Change, Refusal>>,
     dry_run: bool,
 ) -> Vec<Result<Arc<Topic>, Refusal>> {
+    let excess =
+        Refusal::new(ResponseError::PolicyViolation, format!("One request changes at most {CHANGES_MAX} topics."));
+    changes
+        .iter_mut()
+        .filter(|change| change.is_ok())
+        .skip(CHANGES_MAX)
+        .for_each(|change| *change = Err(excess.clone()));
     let refusals: Vec<_> = changes.iter().map(|change| change.as_ref().err().cloned()).collect();
     let mut made =
         call.engine.change_topics(changes.into_iter().flatten().collect(), dry_run).await.map(Vec::into_iter);
@@ -82,7 +97,7 @@ pub(super) async fn change(
 }
 
 /// Checks the replicas that a client has chosen for a partition.
-pub(super) fn check_replicas(replicas: &[BrokerId]) -> Result<(), Refusal> {
+fn check_replicas(replicas: &[BrokerId]) -> Result<(), Refusal> {
     let refusal = || Refusal::new(ResponseError::InvalidReplicaAssignment, format!("The only broker is {}.", NODE.0));
     if replicas == [NODE] { Ok(()) } else { Err(refusal()) }
 }
@@ -135,18 +150,50 @@ pub(super) async fn create_topics(call: &Call, request: CreateTopicsRequest) -> 
     let topics = distinct(request.topics, |topic| topic.name.clone());
     let changes = topics.iter().map(|(topic, once)| once.clone().and_then(|()| creation(call, topic))).collect();
     let outcomes = change(call, changes, request.validate_only).await;
-    let results = topics.into_iter().zip(outcomes).map(|((asked, _), outcome)| {
+    let results = topics.into_iter().zip(outcomes).enumerate().map(|(index, ((asked, _), outcome))| {
         let (code, message) = code_and_message(&outcome);
         let result =
             CreatableTopicResult::default().with_name(asked.name).with_error_code(code).with_error_message(message);
-        match outcome {
-            Ok(topic) => {
-                result.with_topic_id(topic.id).with_num_partitions(topic.logs.len() as i32).with_replication_factor(1)
+        let Ok(topic) = outcome else { return result };
+        let result =
+            result.with_topic_id(topic.id).with_num_partitions(topic.logs.len() as i32).with_replication_factor(1);
+        match (call.version, index) {
+            (..5, _) => result,
+            (_, TOPICS_WITH_CONFIGS_MAX..) => {
+                result.with_topic_config_error_code(ResponseError::PolicyViolation.code())
             }
-            Err(_) => result,
+            _ => result.with_configs(Some(configs::of_new_topic(&call.engine.settings().topics, &topic))),
         }
     });
     CreateTopicsResponse::default().with_topics(results.collect())
+}
+
+fn growth(catalog: &Catalog, asked: &CreatePartitionsTopic) -> Result<Change, Refusal> {
+    let topic = catalog.topic(&asked.name).ok_or(ResponseError::UnknownTopicOrPartition)?;
+    let partitions = asked.count.max(0) as u32;
+    let added = (partitions as usize).saturating_sub(topic.logs.len());
+    if let Some(assignments) = asked.assignments.as_ref().filter(|_| added > 0) {
+        if assignments.len() != added {
+            let message = format!("{added} partitions would be added, but {} are assigned.", assignments.len());
+            return Err(Refusal::new(ResponseError::InvalidReplicaAssignment, message));
+        }
+        assignments.iter().try_for_each(|assignment| check_replicas(&assignment.broker_ids))?;
+    }
+    Ok(Change::Grow { id: topic.id, partitions })
+}
+
+pub(super) async fn create_partitions(call: &Call, request: CreatePartitionsRequest) -> CreatePartitionsResponse {
+    let (asked, catalog) = (distinct(request.topics, |topic| topic.name.clone()), call.engine.catalog());
+    let changes = asked.iter().map(|(topic, once)| once.clone().and_then(|()| growth(&catalog, topic))).collect();
+    let results =
+        change(call, changes, request.validate_only).await.into_iter().zip(asked).map(|(outcome, (asked, _))| {
+            let (code, message) = code_and_message(&outcome);
+            CreatePartitionsTopicResult::default()
+                .with_name(asked.name)
+                .with_error_code(code)
+                .with_error_message(message)
+        });
+    CreatePartitionsResponse::default().with_results(results.collect())
 }
 
 pub(super) async fn delete_topics(call: &Call, request: DeleteTopicsRequest) -> DeleteTopicsResponse {
