@@ -122,9 +122,9 @@ impl Directory {
 
     /// Removes the journals of every run but the manifest's.
     pub(crate) fn remove_other_journals(&self, volume: &Volume, live: &Manifest) -> disk::Result<()> {
-        let prefix = format!("{}-", live.run);
+        let kept: Vec<_> = (0..live.shards).flat_map(|shard| self.journal(live.run, shard)).collect();
         let names = volume.list(&self.journals())?;
-        let mut others = names.iter().filter(|name| name.ends_with(".journal") && !name.starts_with(&prefix));
-        others.try_for_each(|name| volume.remove(&self.journals().join(name)))
+        let journals = names.iter().filter(|name| name.ends_with(".journal")).map(|name| self.journals().join(name));
+        journals.filter(|path| !kept.contains(path)).try_for_each(|path| volume.remove(&path))
     }
 }

@@ -183,6 +183,15 @@ impl Machine {
         edit(&mut lock(&self.0).faults);
     }
 
+    pub fn is_off(&self) -> bool {
+        lock(&self.0).is_off()
+    }
+
+    /// Whether the failure that [`Faults::error_at_step`] asks for is still to come.
+    pub fn error_is_pending(&self) -> bool {
+        lock(&self.0).faults.error_at_step.is_some()
+    }
+
     /// How many calls have changed something since the last restart.
     pub fn steps(&self) -> u64 {
         lock(&self.0).steps

@@ -7,7 +7,6 @@ mod cache;
 mod catalog;
 mod checkpoint;
 mod commit;
-mod compaction;
 mod groups;
 mod lookup;
 mod read;
@@ -118,7 +117,6 @@ pub(crate) struct Slot {
     turn: Mutex<()>,
     /// Held from taking an image to journalling it, so that images stay in order.
     saving: Mutex<()>,
-    compaction: compaction::Compaction,
     readers: RefCell<read::Readers>,
     watches: RefCell<Vec<Weak<Watch>>>,
 }
@@ -135,7 +133,6 @@ impl Slot {
             write_queued,
             turn,
             saving,
-            compaction: compaction::Compaction::default(),
             readers,
             watches,
         })

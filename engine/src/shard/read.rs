@@ -221,6 +221,8 @@ impl Shard {
                 Ok(Step::SkipTo(next)) => offset = next,
                 // The segment was deleted or rewritten meanwhile, so the failure says nothing.
                 Err(_) if slot.deleted.get() || !slot.log.borrow().has(summary.id(slot.id)) => {}
+                // After a failed sync the file may have lost what the journal still has. That is not damage.
+                Err(_) if self.shared.failure.initialized() => return Err(Error::from(crate::Stopped).into()),
                 Err(error) => {
                     let message = error.to_string();
                     if std::mem::replace(&mut slot.readers.borrow_mut().reported, message.clone()) != message {
@@ -260,7 +262,12 @@ impl Shard {
         let mut reach = latest.position.saturating_add(max_bytes.max(HEADER_BYTES as u64));
         loop {
             let range = walk.at.position..reach.min(segment.size);
-            let chunk = self.load(slot, id, range.clone()).await?;
+            let chunk = match self.load(slot, id, range.clone()).await {
+                Err(Error::Disk(error)) if error.is_not_found() => {
+                    return Err(walk.damage("the file is missing").into());
+                }
+                chunk => chunk?,
+            };
             let (span, needed) = select(&mut walk, &chunk.bytes, offset, max_bytes, bounds.end)?;
             if !span.is_empty() {
                 let mut readers = slot.readers.borrow_mut();
