@@ -71,9 +71,9 @@ impl<'a> Records<'a> {
         let mut fields = Cursor(self.rest.field()??);
         fields.take(1)?; // Attributes, which no version uses.
         let timestamp = self.base_timestamp.wrapping_add(fields.varint()?);
-        let offset = self.base_offset.checked_add(u32::try_from(fields.varint()?).ok()?.into())?;
+        let offset = self.base_offset.checked_add(fields.count()?)?;
         let (key, value) = (fields.field()?, fields.field()?);
-        let count = u32::try_from(fields.varint()?).ok()?;
+        let count = fields.count()?;
         let headers = Headers(fields);
         for _ in 0..count {
             fields.header()?;
@@ -119,25 +119,36 @@ impl<'a> Cursor<'a> {
         self.0.split_off(..count)
     }
 
+    /// Still zigzag-encoded: twice the value, or if that is negative, an odd number.
+    #[inline(always)]
+    fn raw_varint(&mut self) -> Option<u64> {
+        let raw;
+        (raw, self.0) = match self.0 {
+            [low @ ..0x80, rest @ ..] => (u64::from(*low), rest),
+            [low, high @ ..0x80, rest @ ..] => (u64::from(low & 0x7f) | u64::from(*high) << 7, rest),
+            bytes => long_varint(bytes)?,
+        };
+        Some(raw)
+    }
+
     #[inline(always)]
     fn varint(&mut self) -> Option<i64> {
-        let mut raw = 0u64;
-        for shift in (0..64).step_by(7) {
-            let byte = *self.0.split_off_first()?;
-            raw |= u64::from(byte & 0x7f) << shift;
-            if byte < 0x80 {
-                return Some((raw >> 1) as i64 ^ -((raw & 1) as i64));
-            }
-        }
-        None
+        self.raw_varint().map(|raw| (raw >> 1) as i64 ^ -((raw & 1) as i64))
+    }
+
+    /// A varint that may not be negative.
+    #[inline(always)]
+    fn count(&mut self) -> Option<u64> {
+        self.raw_varint().filter(|raw| raw & 1 == 0).map(|raw| raw >> 1)
     }
 
     /// A length and that many bytes. The outer `None` is an error; the inner is a null.
     #[inline(always)]
     fn field(&mut self) -> Option<Option<&'a [u8]>> {
-        match self.varint()? {
-            -1 => Some(None),
-            length => self.take(usize::try_from(length).ok()?).map(Some),
+        match self.raw_varint()? {
+            1 => Some(None),
+            // Rotating puts the sign on top, where it makes a negative length too long for any slice.
+            raw => self.take(usize::try_from(raw.rotate_right(1)).ok()?).map(Some),
         }
     }
 
@@ -145,4 +156,10 @@ impl<'a> Cursor<'a> {
     fn header(&mut self) -> Option<(&'a [u8], Option<&'a [u8]>)> {
         Some((self.field()??, self.field()?))
     }
+}
+
+fn long_varint(bytes: &[u8]) -> Option<(u64, &[u8])> {
+    let last = bytes.iter().take(10).position(|&byte| byte < 0x80)?;
+    let (encoded, rest) = bytes.split_at(last + 1);
+    Some((encoded.iter().rev().fold(0, |raw, byte| raw << 7 | u64::from(byte & 0x7f)), rest))
 }
