@@ -52,6 +52,11 @@ impl Settings {
         self.tuning.checkpoint_bytes_max.min(self.memory_bytes / 6 / self.cores.len() as u64)
     }
 
+    /// The size of the table in which a shard notes keys while it compacts a log.
+    pub(crate) fn compaction_keys_bytes(&self) -> u64 {
+        self.tuning.compaction_keys_bytes_max.min(self.memory_bytes / 16 / self.cores.len() as u64)
+    }
+
     /// How much a shard keeps in memory for readers after it has been written.
     pub(crate) fn cache_bytes(&self) -> u64 {
         self.tuning.cache_bytes_max.min(self.memory_bytes / 8 / self.cores.len() as u64)
@@ -69,6 +74,9 @@ pub struct Tuning {
     pub preallocate_bytes_max: u64,
     pub checkpoint_bytes_max: u64,
     pub cache_bytes_max: u64,
+    pub compaction_keys_bytes_max: u64,
+    /// How much compaction reads or writes in one job.
+    pub compaction_slice_bytes: u64,
     /// An internal log is not compacted while it is smaller than this.
     pub snapshot_bytes: u64,
     /// Producers are refused when no more than this is free for each shard.
@@ -87,6 +95,8 @@ impl Default for Tuning {
             preallocate_bytes_max: 32 << 20,
             checkpoint_bytes_max: 128 << 20,
             cache_bytes_max: 256 << 20,
+            compaction_keys_bytes_max: 1 << 30,
+            compaction_slice_bytes: 4 << 20,
             snapshot_bytes: 2 << 20,
             reserve_bytes: 32 << 20,
             idle: Duration::from_secs(30),

@@ -102,7 +102,7 @@ fn a_thinned_batch_keeps_its_span() {
     let batch = Batch::parse(&bytes).unwrap();
     let (mut scratch, mut out) = (Vec::new(), Vec::new());
     let first = batch.records(&mut scratch).unwrap().next().unwrap().unwrap();
-    batch.thin(&[first], &mut out);
+    batch.thin([first], &mut out);
 
     let thin = Batch::parse(&out).unwrap();
     assert_eq!(thin.verify(), Ok(()));

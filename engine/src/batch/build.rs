@@ -101,15 +101,17 @@ impl Builder {
 impl Batch<'_> {
     /// Appends this batch to `out` with only `kept`, which are some of its own records, in order.
     /// The offsets that it spans and its producer's sequence stay as they were, even if it is left empty.
-    pub fn thin(&self, kept: &[Record<'_>], out: &mut Vec<u8>) {
-        let mut header = self.header;
-        let codec = if kept.is_empty() { Codec::None } else { header.codec().unwrap_or_default() };
-        header.set_codec(codec);
-        header.set_count(kept.len() as u32);
-        if let Some(newest) = kept.iter().map(|record| record.timestamp).max() {
-            header.set_max_timestamp(newest);
+    pub fn thin<'r>(&self, kept: impl IntoIterator<Item = Record<'r>>, out: &mut Vec<u8>) {
+        let (mut header, mut plain, mut count, mut newest) = (self.header, Vec::new(), 0, None);
+        for record in kept {
+            plain.extend_from_slice(record.encoded);
+            (count, newest) = (count + 1, newest.max(Some(record.timestamp)));
         }
-        assemble(header, codec, &kept.iter().map(|record| record.encoded).collect::<Vec<_>>().concat(), out);
+        let codec = if count == 0 { Codec::None } else { header.codec().unwrap_or_default() };
+        header.set_codec(codec);
+        header.set_count(count);
+        header.set_max_timestamp(newest.unwrap_or(header.max_timestamp()));
+        assemble(header, codec, &plain, out);
     }
 }
 

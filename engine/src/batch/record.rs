@@ -37,6 +37,7 @@ impl<'a> Iterator for HeaderIter<'a> {
 }
 
 /// Yields exactly the records that the header declares, or ends with an error.
+#[derive(Clone)]
 pub struct Records<'a> {
     rest: Cursor<'a>,
     plain_bytes: usize,

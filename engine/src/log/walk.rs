@@ -63,6 +63,15 @@ impl Walk<'_> {
         source: &Source,
         mut visit: impl FnMut(Batch<'_>) -> Result<(), Error>,
     ) -> Result<(), Error> {
+        self.scan_while(source, |batch| visit(batch).map(|()| true))
+    }
+
+    /// Like [`Self::scan`], but stops at the first batch for which `visit` gives false.
+    pub fn scan_while(
+        &mut self,
+        source: &Source,
+        mut visit: impl FnMut(Batch<'_>) -> Result<bool, Error>,
+    ) -> Result<(), Error> {
         let mut wanted = SCAN_BYTES;
         while !self.is_done() {
             let range = self.at.position..self.end.position.min(self.at.position.saturating_add(wanted));
@@ -79,7 +88,9 @@ impl Walk<'_> {
                     break;
                 }
                 let batch = self.batch(rest)?;
-                visit(batch)?;
+                if !visit(batch)? {
+                    return Ok(());
+                }
                 self.step(&batch.header);
                 rest = &rest[size..];
             }

@@ -7,6 +7,7 @@ mod cache;
 mod catalog;
 mod checkpoint;
 mod commit;
+mod compaction;
 mod groups;
 mod lookup;
 mod read;
@@ -117,6 +118,7 @@ pub(crate) struct Slot {
     turn: Mutex<()>,
     /// Held from taking an image to journalling it, so that images stay in order.
     saving: Mutex<()>,
+    compaction: compaction::Compaction,
     readers: RefCell<read::Readers>,
     watches: RefCell<Vec<Weak<Watch>>>,
 }
@@ -133,6 +135,7 @@ impl Slot {
             write_queued,
             turn,
             saving,
+            compaction: compaction::Compaction::default(),
             readers,
             watches,
         })

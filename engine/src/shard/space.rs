@@ -18,6 +18,8 @@ use crate::log::AppendError;
 pub(crate) struct Gauges {
     journal_bytes: AtomicU64,
     segment_bytes: AtomicU64,
+    /// The segment that compaction is writing.
+    draft_bytes: AtomicU64,
     /// Acknowledged bytes whose segments have no space for them yet.
     owed_bytes: AtomicU64,
     free_bytes: AtomicU64,
@@ -25,6 +27,10 @@ pub(crate) struct Gauges {
 }
 
 impl Gauges {
+    pub fn set_draft_bytes(&self, bytes: u64) {
+        self.draft_bytes.store(bytes, Relaxed);
+    }
+
     pub fn set_journal_bytes(&self, bytes: u64) {
         self.journal_bytes.store(bytes, Relaxed);
     }
@@ -44,9 +50,15 @@ impl Shared {
         self.links.iter().map(|link| gauge(&link.usage).load(Relaxed)).sum()
     }
 
+    fn under_cap(&self) -> u64 {
+        self.settings.disk_bytes.map_or(u64::MAX, |cap| cap.saturating_sub(self.usage().used_bytes))
+    }
+
     pub fn usage(&self) -> Usage {
         Usage {
-            used_bytes: self.total(|usage| &usage.journal_bytes) + self.total(|usage| &usage.segment_bytes),
+            used_bytes: self.total(|usage| &usage.journal_bytes)
+                + self.total(|usage| &usage.segment_bytes)
+                + self.total(|usage| &usage.draft_bytes),
             free_bytes: self.links[0].usage.free_bytes.load(Relaxed),
             is_full: self.total(|usage| &usage.allowed_bytes) == 0,
         }
@@ -93,6 +105,20 @@ impl Shard {
         !self.is_short_of_space() && self.space.left.get() / 8 > bytes
     }
 
+    /// Whether compaction may write `more`, which brings its draft to `size`. It may use half of the reserve, since
+    /// it gives back more than it takes.
+    pub(super) async fn claim_for_draft(&self, size: u64, more: u64) -> Result<bool, DiskError> {
+        let (shared, root) = (&self.shared, self.shared.directory.root().to_owned());
+        let free = self.disk.run(move |volume| volume.space(&root)).await?.free_bytes;
+        let reserve = shared.settings.tuning.reserve_bytes * shared.links.len() as u64;
+        let fits = free.min(shared.under_cap()) >= more + reserve / 2 + shared.total(|usage| &usage.owed_bytes);
+        if fits {
+            self.link().usage.set_draft_bytes(size);
+            self.charge_space(more);
+        }
+        Ok(fits)
+    }
+
     pub(super) async fn measure_space(&self) {
         let (mut allocated, mut owed) = (0, 0);
         for slot in self.logs.borrow().values() {
@@ -112,8 +138,7 @@ impl Shard {
         };
 
         let shards = shared.links.len() as u64;
-        let under_cap =
-            shared.settings.disk_bytes.map_or(u64::MAX, |cap| cap.saturating_sub(shared.usage().used_bytes));
+        let under_cap = shared.under_cap();
         let held_back = shared.settings.tuning.reserve_bytes * shards + shared.total(|usage| &usage.owed_bytes);
         let room = free.min(under_cap).saturating_sub(held_back);
         let granted = (room / shards).saturating_sub(left_before.saturating_sub(self.space.left.get()));

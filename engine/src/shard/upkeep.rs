@@ -27,12 +27,20 @@ impl Shard {
                 shard.measure_space().await;
             }
         });
-        spawn_local(self.clone().sweep());
+        let shard = self.clone();
+        spawn_local(async move {
+            shard.clone().sweep().await;
+            shard.keep_compacting().await;
+        });
     }
 
     fn tend(self: &Rc<Self>) {
         let (now_ms, idle_ms) = (self.shared.clock.wall(), self.shared.settings.tuning.idle.as_millis() as i64);
         for slot in self.logs.borrow().values() {
+            if slot.log.borrow().must_roll(now_ms) {
+                slot.log.borrow_mut().roll();
+                self.enlist(slot);
+            }
             let log = slot.log.borrow();
             let (start, retained_from) = (log.bounds.start, log.retained_from(now_ms));
             let is_idle = now_ms - log.active().last_append_ms > idle_ms;
@@ -86,6 +94,11 @@ impl Shard {
         // Taking the turn waits out any write to them, and none can start afterwards. Removing a large file is slow,
         // so it happens outside the turn, where no commit waits for it.
         drop(slot.turn.lock().await);
+        self.remove_files(segments).await;
+        Ok(())
+    }
+
+    pub(super) async fn remove_files(&self, segments: Vec<SegmentId>) {
         let files: Vec<_> = segments.iter().map(|&segment| self.caches.forget(segment)).collect();
         let directory = self.shared.directory.clone();
         let job = self.disk.run(move |volume| {
@@ -94,7 +107,6 @@ impl Shard {
             paths.try_for_each(|path| volume.remove(&path))
         });
         self.note_removal(job.await);
-        Ok(())
     }
 
     /// Drops a log whose topic's deletion is durable.
@@ -104,6 +116,7 @@ impl Shard {
         slot.tell_watches(u64::MAX);
         let shard = self.clone();
         spawn_local(async move {
+            let _drafting = slot.compaction.drafting.lock().await;
             let _permit = shard.background.acquire().await;
             let _turn = slot.turn.lock().await;
             let files: Vec<_> =

@@ -145,6 +145,8 @@ impl World {
         let dice = &mut self.dice;
         let mut any = |choices: [u64; 3]| dice.choice(choices).unwrap();
         let tuning = Tuning {
+            compaction_keys_bytes_max: 400,
+            compaction_slice_bytes: 1500,
             direct_bytes: any([4096, 8192, 1 << 20]),
             write_bytes: any([4096, 16 << 10, 1 << 20]),
             preallocate_bytes_max: any([0, 32 << 10, 1 << 20]),
