@@ -63,6 +63,18 @@ impl Directory {
         self.log(segment.log).join(segment.file_name("index"))
     }
 
+    /// The run, shard and side of the journal file with this name.
+    pub fn parse_journal_name(name: &str) -> Option<(u64, u32, usize)> {
+        let (run, rest) = name.strip_suffix(".journal")?.split_once('-')?;
+        let (shard, side) = rest.split_once('-')?;
+        Some((run.parse().ok()?, shard.parse().ok()?, ["a", "b"].iter().position(|known| *known == side)?))
+    }
+
+    /// Where the repair that began a run put the files that it replaced.
+    pub fn damaged(&self, run: u64) -> PathBuf {
+        self.0.join("damaged").join(run.to_string())
+    }
+
     /// Keeps other processes out for as long as the file is open.
     pub fn lock(&self, volume: &Volume) -> Result<File, Error> {
         let path = self.0.join("lock");
@@ -98,6 +110,7 @@ impl Directory {
         // These also sync the root, so the manifest just read is the one that a power cut would leave.
         volume.make_dir(&self.journals())?;
         volume.make_dir(&self.logs())?;
+        crate::offline::finish_setting_aside(volume, self, &manifest)?;
         Ok((lock, manifest))
     }
 
@@ -111,6 +124,12 @@ impl Directory {
                 .map(|(_, manifest)| manifest)
                 .ok_or(Error::Unreadable { path, what: "the manifest is damaged" }),
         }
+    }
+
+    /// What stands in the place of the cluster's id in a manifest that cannot be trusted.
+    pub(crate) fn cluster_in(manifest: &[u8]) -> Option<Uuid> {
+        // After the magic come a byte for the format and one for the id's length.
+        Some(Uuid::from_bytes(*manifest.get(MAGIC.len() + 2..)?.first_chunk()?)).filter(|id| !id.is_nil())
     }
 
     pub fn write_manifest(&self, volume: &Volume, manifest: &Manifest) -> disk::Result<()> {

@@ -12,6 +12,7 @@ mod error;
 pub mod group;
 pub mod journal;
 pub mod log;
+pub mod offline;
 mod sealed;
 mod settings;
 mod shard;

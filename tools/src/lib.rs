@@ -5,11 +5,13 @@
 pub mod bench;
 pub mod client;
 pub mod config;
+pub mod dump;
 pub mod failure;
 mod host;
 pub mod lines;
 pub mod output;
 pub mod point;
+pub mod repair;
 pub mod serve;
 pub mod table;
 pub mod units;

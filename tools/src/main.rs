@@ -34,6 +34,10 @@ enum Command {
     Serve(Box<millrun::serve::Args>),
     /// Measure a broker: one of its own, or any that speaks Kafka
     Bench(Box<millrun::bench::Args>),
+    /// Show or verify a data directory, a partition or one file, without a broker
+    Dump(millrun::dump::Args),
+    /// Mend a damaged data directory, keeping every intact record
+    Repair(millrun::repair::Args),
     /// Print a shell's completion script
     #[command(before_help = "Examples:\n  source <(millrun completions bash)")]
     Completions { shell: clap_complete::Shell },
@@ -58,6 +62,8 @@ fn run(cli: Cli) -> Result<()> {
     match cli.command {
         Command::Serve(args) => millrun::serve::run(*args, output),
         Command::Bench(args) => millrun::bench::run(*args, output),
+        Command::Dump(args) => millrun::dump::run(args, output),
+        Command::Repair(args) => millrun::repair::run(args, output),
         Command::Completions { shell } => completions(shell, output),
     }
 }

@@ -41,6 +41,18 @@ pub struct Seed {
 }
 
 impl Seed {
+    /// A seed for this place under which `file` has an intact header there, for when the manifest is lost.
+    /// A CRC keeps 32 bits of the salt, so the salt found this way serves for every frame of the run.
+    pub fn fitted_to(self, file: &[u8]) -> Option<Self> {
+        const POLYNOMIAL: u32 = 0x82f6_3b78;
+        let header = file.get(self.position as usize..)?.first_chunk::<HEADER_BYTES>()?;
+        let stored = u32::from_le_bytes(*header.strip_prefix(&MAGIC.to_le_bytes())?.last_chunk()?);
+        // The difference is the CRC of the salt followed by zeros. Running the register backwards undoes it.
+        let difference = stored ^ Self { salt: 0, ..self }.checksum(header);
+        let back = |crc: u32, _| if crc >> 31 == 1 { (crc ^ POLYNOMIAL) << 1 | 1 } else { crc << 1 };
+        Some(Self { salt: (0..8 * (4 * 8 + HEADER_BYTES - 4)).fold(difference, back).into(), ..self })
+    }
+
     fn checksum(&self, header: &[u8]) -> u32 {
         let mut digest = crc_fast::Digest::new(crc_fast::CrcAlgorithm::Crc32Iscsi);
         let place = [self.salt, self.shard.into(), self.side as u64, self.position];
@@ -109,6 +121,17 @@ impl Frame {
         }
         let body = file[start..].get(..word(3) as usize).filter(|body| crc_fast::crc32_iscsi(body) == word(4) as u32);
         Some(Self { seed, sequence: word(1), oldest: word(2), body: body.map(|body| file.slice_ref(body)) })
+    }
+
+    /// Every frame from the seed's position on, whatever lies between them.
+    pub fn all(file: &Bytes, mut seed: Seed) -> Vec<Self> {
+        let mut frames = Vec::new();
+        while seed.position < file.len() as u64 {
+            let frame = Self::parse(file, seed);
+            seed.position = frame.as_ref().map_or(seed.position + BLOCK, Self::end);
+            frames.extend(frame);
+        }
+        frames
     }
 
     /// Where the next frame may start. Nothing is known of a damaged frame past its first block.

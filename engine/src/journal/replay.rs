@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::{Append, Entry, Frame, Seed};
 use crate::Error;
 use crate::directory::{Directory, Manifest};
-use crate::disk::{Access, BLOCK, Volume};
+use crate::disk::{Access, Volume};
 use crate::log::LogId;
 
 /// An append with the bytes that the journal holds of it.
@@ -68,12 +68,7 @@ impl Journal {
         // Looking at every block, rather than stopping at the first bad one, is what tells damage from a torn end.
         let mut frames = Vec::new();
         for (side, file) in files.iter().enumerate() {
-            let mut position = 0;
-            while position < file.len() as u64 {
-                let frame = Frame::parse(file, Seed { salt, shard, side, position });
-                position = frame.as_ref().map_or(position + BLOCK, Frame::end);
-                frames.extend(frame);
-            }
+            frames.extend(Frame::all(file, Seed { salt, shard, side, position: 0 }));
         }
         frames.sort_by_key(|frame| frame.sequence);
         let torn = frames.pop_if(|last| last.body.is_none());

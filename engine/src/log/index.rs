@@ -65,9 +65,19 @@ impl Index {
         sealed::encode(MAGIC, &(segment.start_mark(), segment.end_mark(), self))
     }
 
+    /// Each mark, with the greatest timestamp before it.
+    pub fn entries(&self) -> impl Iterator<Item = (Mark, i64)> {
+        self.entries.iter().map(|entry| (entry.mark, entry.timestamp_before))
+    }
+
+    /// A file's index, after the two ends of the segment that it says it describes.
+    pub fn unseal(bytes: &[u8]) -> Option<(Mark, Mark, Self)> {
+        sealed::decode(MAGIC, bytes)
+    }
+
     /// `None` if the file is damaged, or describes other contents.
     pub fn decode(bytes: &[u8], segment: &Summary) -> Option<Self> {
-        let (start, end, index): (Mark, Mark, Self) = sealed::decode(MAGIC, bytes)?;
+        let (start, end, index) = Self::unseal(bytes)?;
         let marks = [start].into_iter().chain(index.entries.iter().map(|entry| entry.mark)).chain([end]);
         let in_order = marks.is_sorted_by(|a, b| a.offset <= b.offset && a.position <= b.position);
         (in_order && (start, end) == (segment.start_mark(), segment.end_mark())).then_some(index)

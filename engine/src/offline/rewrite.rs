@@ -1,0 +1,129 @@
+//! The new files of a repair: segments and a journal. Each gets its name only once it is whole and synced.
+
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+
+use super::{Found, StoredSegment};
+use crate::batch::{batches, fillers};
+use crate::directory::{Directory, Manifest};
+use crate::disk::{self, Durability, File, Volume};
+use crate::journal::{FrameBuilder, Remains, Seed};
+use crate::log::{Index, LogId, SegmentId, Summary};
+
+const WRITE_BYTES: usize = 1 << 20;
+
+struct Draft<'a> {
+    volume: &'a Volume,
+    file: File,
+    path: PathBuf,
+    written: u64,
+    waiting: Vec<u8>,
+}
+
+impl<'a> Draft<'a> {
+    fn new(volume: &'a Volume, parent: &Path, path: PathBuf) -> disk::Result<Self> {
+        volume.make_dir(parent)?;
+        let file = volume.write(&parent.join("draft"), Bytes::new())?;
+        Ok(Self { volume, file, path, written: 0, waiting: Vec::new() })
+    }
+
+    fn push(&mut self, bytes: &[u8]) -> disk::Result<()> {
+        self.waiting.extend_from_slice(bytes);
+        if self.waiting.len() >= WRITE_BYTES { self.flush() } else { Ok(()) }
+    }
+
+    fn flush(&mut self) -> disk::Result<()> {
+        let (position, bytes) = (self.written, std::mem::take(&mut self.waiting));
+        self.written += bytes.len() as u64;
+        self.file.write(position, &[bytes.into()], Durability::Cached)
+    }
+
+    fn finish(mut self) -> disk::Result<()> {
+        self.flush()?;
+        self.file.sync()?;
+        self.volume.rename(self.file.path(), &self.path)?;
+        self.volume.sync_dir(self.path.parent().expect("it is in a directory"))
+    }
+}
+
+pub(super) struct SegmentWriter<'a> {
+    draft: Draft<'a>,
+    index_path: PathBuf,
+    summary: Summary,
+    index: Index,
+    now_ms: i64,
+}
+
+impl<'a> SegmentWriter<'a> {
+    pub fn new(volume: &'a Volume, directory: &Directory, id: SegmentId, now_ms: i64) -> disk::Result<Self> {
+        let draft = Draft::new(volume, &directory.log(id.log), directory.segment(id))?;
+        let summary = Summary { revision: id.revision, ..Summary::empty(id.base) };
+        Ok(Self { draft, index_path: directory.index(id), summary, index: Index::default(), now_ms })
+    }
+
+    pub fn end(&self) -> u64 {
+        self.summary.end
+    }
+
+    /// Takes whole batches that follow on from the last.
+    pub fn push(&mut self, bytes: &[u8]) -> disk::Result<()> {
+        for batch in batches(bytes) {
+            let header = batch.expect("only whole batches are written").header;
+            assert_eq!(header.base_offset(), self.summary.end, "a segment has no gaps");
+            self.summary.add(&header, &mut self.index, self.now_ms);
+        }
+        self.draft.push(bytes)
+    }
+
+    pub fn fill_to(&mut self, offset: u64) -> disk::Result<()> {
+        let mut bytes = Vec::new();
+        fillers(self.summary.end..offset, &mut bytes);
+        self.push(&bytes)
+    }
+
+    /// Copies every intact batch, and covers the rest of the segment's offsets with fillers.
+    pub fn salvage(&mut self, segment: &StoredSegment) -> disk::Result<()> {
+        let (mut scan, mut scratch) = (segment.scan(self.draft.volume)?, Vec::new());
+        while let Some(found) = scan.step()? {
+            if let Found::Batch(_, batch) =
+                found.with_records_checked(&segment.path, Some(segment.id.log), &mut scratch)
+            {
+                self.fill_to(batch.header.base_offset())?;
+                self.push(batch.bytes())?;
+            }
+        }
+        self.fill_to(segment.end.offset)
+    }
+
+    pub fn finish(self) -> disk::Result<Summary> {
+        let volume = self.draft.volume;
+        self.draft.finish()?;
+        volume.write(&self.index_path, self.index.encode(&self.summary))?.sync()?;
+        Ok(self.summary)
+    }
+}
+
+/// Writes the journal of a run with one shard: a frame for each log, and one that proves the last of them.
+pub(super) fn write_journal(
+    volume: &Volume,
+    directory: &Directory,
+    run: &Manifest,
+    logs: &[(LogId, Remains)],
+) -> disk::Result<()> {
+    let [first, second] = directory.journal(run.run, 0);
+    Draft::new(volume, &directory.journals(), second)?.finish()?;
+    let mut draft = Draft::new(volume, &directory.journals(), first)?;
+    let frames = logs.iter().map(|(log, remains)| {
+        let mut frame = FrameBuilder::with_capacity(0);
+        remains.entries(*log).for_each(|(entry, payload)| frame.push(entry, payload.len(), [&payload[..]]));
+        frame
+    });
+    let mut seed = Seed { salt: run.salt, shard: 0, side: 0, position: 0 };
+    for (sequence, frame) in (0..).zip(frames.chain([FrameBuilder::with_capacity(0)])) {
+        let bytes = frame.finish(seed, sequence, 0);
+        seed.position += bytes.len() as u64;
+        draft.push(&bytes)?;
+    }
+    draft.finish()
+}
