@@ -12,7 +12,10 @@ mod error;
 pub mod group;
 pub mod journal;
 pub mod log;
+pub mod message;
 pub mod offline;
+#[allow(dead_code)]
+pub mod queue;
 mod sealed;
 mod settings;
 mod shard;
