@@ -68,7 +68,7 @@ impl Engine {
     /// Starts a pinned thread for each shard, and returns once recovery is done.
     pub async fn start(mut settings: Settings) -> Result<Self, Error> {
         settings.directory = std::path::absolute(&settings.directory).unwrap_or(settings.directory);
-        let (shared, mailboxes) = Shared::new(settings, Clock::system(), uuid::Uuid::new_v4().as_u64_pair().0);
+        let (shared, mailboxes) = Shared::new(settings, Clock::system(), uuid::Uuid::new_v4().as_u128());
         let (engine, volume) = (Self::new(&shared), Volume::new(Os::default()));
         let start = async {
             for (index, mailbox) in mailboxes.into_iter().enumerate() {
@@ -87,7 +87,7 @@ impl Engine {
     /// Runs every shard on the current `LocalSet`, on a simulated machine. With the runtime's time paused, all that
     /// happens follows from the seeds. Dropping the `LocalSet` is a crash.
     pub async fn simulate(settings: Settings, machine: &Machine, clock: Clock, seed: u64) -> Result<Self, Error> {
-        let (shared, mailboxes) = Shared::new(settings, clock, seed);
+        let (shared, mailboxes) = Shared::new(settings, clock, seed.into());
         for (index, mailbox) in mailboxes.into_iter().enumerate() {
             tokio::task::spawn_local(Shard::run(index, shared.clone(), Rc::new(machine.disk()), mailbox));
         }

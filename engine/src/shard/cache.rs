@@ -106,6 +106,8 @@ impl Shard {
             return release(slot, base, end);
         }
         let (mut written, total) = (self.caches.written.borrow_mut(), &self.caches.written_bytes);
+        // An entry with no pages of its own still takes room in the list.
+        let bytes = bytes.max(disk::BLOCK);
         written.push_back(Written { slot: Rc::downgrade(slot), base, end, bytes });
         total.set(total.get() + bytes);
         while let Some(oldest) = written.pop_front_if(|_| total.get() > self.shared.settings.cache_bytes()) {

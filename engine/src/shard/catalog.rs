@@ -41,7 +41,7 @@ impl Shard {
     pub(super) async fn open_catalog(&self, slot: Rc<Slot>, cluster: uuid::Uuid) -> Result<Catalog, Error> {
         let mut catalog = Catalog::new(cluster, self.shared.settings.topics.clone());
         let log = StateLog::open(self, slot, |record| catalog.apply(record)).await?;
-        let dice = fastrand::Rng::with_seed(self.shared.seed).fork();
+        let dice = fastrand::Rng::with_seed(self.shared.draw("topics", 0));
         *self.catalog_writer.lock().await = Some(Writer { log, catalog: catalog.clone(), producer_ids: 0..0, dice });
         Ok(catalog)
     }

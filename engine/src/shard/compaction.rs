@@ -103,7 +103,7 @@ impl Shard {
     }
 
     async fn note_keys(&self, slot: &Slot, dirty: Range<u64>) -> Result<Keys, Setback> {
-        let secret = [self.shared.seed, slot.id.0];
+        let secret = [self.shared.draw("keys", slot.id.0), self.shared.draw("more keys", slot.id.0)];
         let (offsets, bytes_max) = (dirty.clone(), self.shared.settings.compaction_keys_bytes());
         let mut keys = self.disk.run(move |_| Keys::new(offsets, bytes_max, secret)).await;
         while keys.noted().end < dirty.end {

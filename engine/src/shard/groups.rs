@@ -32,7 +32,7 @@ pub(super) struct Host {
 impl Shard {
     pub(super) async fn open_coordinator(&self, slot: Rc<Slot>) -> Result<(), Error> {
         let (id, settings) = (slot.id, self.shared.settings.groups.clone());
-        let mut coordinator = Coordinator::new(settings, self.shared.seed.wrapping_add(id.0 << 48));
+        let mut coordinator = Coordinator::new(settings, self.shared.draw("members", id.0));
         let log = StateLog::open(self, slot, |record| coordinator.apply(record)).await?;
         let (askers, requests, alarm, alarm_moved) = Default::default();
         let host = Host { id, log, coordinator: RefCell::new(coordinator), askers, requests, alarm, alarm_moved };

@@ -23,6 +23,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock, RwLock, Weak};
 
 use rustc_hash::FxHashMap;
+use siphasher::sip::SipHasher24;
 use tokio::sync::{Mutex, Notify, Semaphore, SetOnce, mpsc};
 
 pub use groups::group_log;
@@ -67,7 +68,7 @@ pub(crate) struct Shared {
     pub settings: Settings,
     pub directory: Directory,
     pub clock: Clock,
-    pub seed: u64,
+    seed: u128,
     pub links: Vec<Link>,
     pub catalog: RwLock<Arc<Catalog>>,
     pub io: OnceLock<&'static str>,
@@ -76,7 +77,7 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
-    pub fn new(settings: Settings, clock: Clock, seed: u64) -> (Arc<Self>, Vec<Mailbox>) {
+    pub fn new(settings: Settings, clock: Clock, seed: u128) -> (Arc<Self>, Vec<Mailbox>) {
         let link = |_| {
             let (mailbox, inbox) = mpsc::channel(MAILBOX_MESSAGES);
             let (throttled, unthrottled, usage) = Default::default();
@@ -93,6 +94,11 @@ impl Shared {
     /// Worked out, never stored, so the number of shards may change from one run to the next.
     pub fn owner(&self, log: LogId) -> usize {
         (log.0 % self.links.len() as u64) as usize
+    }
+
+    /// A random number for one purpose. Ids that clients see tell nothing of the secrets drawn from the same seed.
+    pub fn draw(&self, purpose: &str, index: u64) -> u64 {
+        SipHasher24::new_with_key(&self.seed.to_le_bytes()).hash(&[purpose.as_bytes(), &index.to_le_bytes()].concat())
     }
 
     pub fn catalog(&self) -> Arc<Catalog> {

@@ -21,7 +21,7 @@ type Share = Vec<(LogId, Arc<TopicConfig>, Option<Remains>)>;
 impl Shard {
     /// Runs on the catalog's owner. Returns the directory's lock.
     pub async fn recover_all(self: Rc<Self>, engine: Engine) -> Result<File, Error> {
-        let mut dice = fastrand::Rng::with_seed(!self.shared.seed);
+        let mut dice = fastrand::Rng::with_seed(self.shared.draw("cluster", 0));
         let cluster = uuid::Builder::from_random_bytes((dice.u128(..) >> 1).to_be_bytes()).into_uuid();
         let directory = self.shared.directory.clone();
         let job = self.disk.run(move |volume| {
@@ -43,7 +43,12 @@ impl Shard {
         }
         self.shared.publish(catalog);
 
-        let run = Manifest { run: last.run + 1, shards: self.shared.links.len() as u32, salt: dice.u64(..), ..last };
+        let run = Manifest {
+            run: last.run + 1,
+            shards: self.shared.links.len() as u32,
+            salt: self.shared.draw("salt", last.run),
+            ..last
+        };
         let mut started = Vec::new();
         for (index, share) in self.share_out(replay.logs).into_iter().enumerate() {
             let run = run.clone();
