@@ -16,6 +16,7 @@ pub mod message;
 pub mod offline;
 #[allow(dead_code)]
 pub mod queue;
+pub mod routing;
 mod sealed;
 mod settings;
 mod shard;

@@ -2,15 +2,23 @@
 //!
 //! Properties stay in the encoding that they came in, and are looked into only where routing or a queue needs to.
 
+mod death;
+mod encoded;
+mod properties;
+mod stream;
+mod table;
+
 use std::ops::Range;
 
 use bytes::Bytes;
 
+pub use death::{Reason, dead_letter, without_bcc, would_cycle};
+pub use encoded::{EncodedTable, EncodedValue, Malformed, NESTING_MAX};
+pub use properties::{EXPIRY_MS_MAX, Properties, Unacceptable};
+pub use table::{SHORT_BYTES_MAX, Table, Value};
+
 use crate::batch::{Builder, Record};
 
-/// The record headers that hold what is neither key nor value. A queue's own log leaves out the prefix.
-const TOPIC_HEADERS: [&[u8]; 2] = [b"amqp.x", b"amqp.p"];
-const QUEUE_HEADERS: [&[u8]; 2] = [b"x", b"p"];
 const NO_PROPERTIES: &[u8] = &[0, 0];
 
 /// Its four parts lie in one shared buffer, so it is cheap to clone and to hand to another thread.
@@ -45,21 +53,14 @@ impl<'a> Parts<'a> {
 
     /// Adds the message to a batch for a queue's log.
     pub fn push_to_queue(self, batch: &mut Builder, now_ms: i64) {
-        self.push(batch, now_ms, QUEUE_HEADERS);
-    }
-
-    /// Adds the message to a batch for a stream's topic.
-    pub fn push_to_topic(self, batch: &mut Builder, now_ms: i64) {
-        self.push(batch, now_ms, TOPIC_HEADERS);
-    }
-
-    fn push(self, batch: &mut Builder, now_ms: i64, names: [&[u8]; 2]) {
-        let headers = [(names[0], Some(self.exchange)), (names[1], Some(self.properties))];
+        let headers = [(&b"x"[..], Some(self.exchange)), (b"p", Some(self.properties))];
         batch.push(now_ms, Some(self.routing_key), Some(self.body), &headers);
     }
 }
 
-fn first_two<'a>(record: &Record<'a>) -> [Option<(&'a [u8], Option<&'a [u8]>)>; 2] {
+type RecordHeader<'a> = (&'a [u8], Option<&'a [u8]>);
+
+fn first_two<'a>(record: &Record<'a>) -> [Option<RecordHeader<'a>>; 2] {
     let mut headers = record.headers.into_iter();
     [headers.next(), headers.next()]
 }
