@@ -1,5 +1,6 @@
 //! Millrun's listeners. They decode, call the engine, and encode; every decision about data is the engine's.
 
+pub mod amqp;
 mod http;
 pub mod kafka;
 mod net;
