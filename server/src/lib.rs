@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use millrun_engine::Engine;
 
+pub use http::report;
 pub use net::{Address, ListenError};
 
 #[derive(Clone, Debug)]
@@ -72,7 +73,7 @@ impl Server {
         let share = engine.settings().memory_bytes as usize / 6;
         let (requests, replies) = (net::Budget::new(share), net::Budget::new(share));
         let broker = Arc::new(Broker { engine: engine.clone(), settings: self.settings, requests, replies });
-        tokio::spawn(http::serve(http, broker.clone()));
+        tokio::spawn(http::serve(http, broker.clone(), addresses));
         tokio::spawn(net::accept(kafka, engine, move |stream| kafka::serve(stream, broker)));
         Ok(addresses)
     }

@@ -5,10 +5,12 @@
 pub mod bench;
 pub mod client;
 pub mod config;
+pub mod confirm;
 pub mod dump;
 pub mod failure;
 mod host;
 pub mod lines;
+pub mod online;
 pub mod output;
 pub mod point;
 pub mod repair;

@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use millrun::failure::{Failure, Result};
+use millrun::online;
 use millrun::output::Output;
 
 #[global_allocator]
@@ -13,6 +14,7 @@ const EXAMPLES: &str = "\
 Examples:
   millrun serve          run a broker on 127.0.0.1:9092
   millrun bench          measure one on this machine
+  millrun lag            see which consumers are behind
   millrun help bench     more about a command";
 
 const STATUSES: &str = "Exit status: 0 done, 1 failed, 2 usage, 3 broker unreachable, 4 a check found something.";
@@ -38,6 +40,16 @@ enum Command {
     Dump(millrun::dump::Args),
     /// Mend a damaged data directory, keeping every intact record
     Repair(millrun::repair::Args),
+    /// Show which groups are behind, and when they will catch up
+    Lag(online::lag::Args),
+    /// Write records to a topic
+    Produce(online::produce::Args),
+    /// Print a topic's records
+    Consume(online::consume::Args),
+    /// List, show, create, edit, trim or delete topics
+    Topic(online::topic::Args),
+    /// List, show, seek or delete consumer groups
+    Group(online::group::Args),
     /// Print a shell's completion script
     #[command(before_help = "Examples:\n  source <(millrun completions bash)")]
     Completions { shell: clap_complete::Shell },
@@ -64,6 +76,11 @@ fn run(cli: Cli) -> Result<()> {
         Command::Bench(args) => millrun::bench::run(*args, output),
         Command::Dump(args) => millrun::dump::run(args, output),
         Command::Repair(args) => millrun::repair::run(args, output),
+        Command::Lag(args) => online::lag::run(args, output),
+        Command::Produce(args) => online::produce::run(args, output),
+        Command::Consume(args) => online::consume::run(args, output),
+        Command::Topic(args) => online::topic::run(args, output),
+        Command::Group(args) => online::group::run(args, output),
         Command::Completions { shell } => completions(shell, output),
     }
 }

@@ -1,15 +1,101 @@
-//! The HTTP listener.
+//! The HTTP listener: a read-only view of the broker. Changes go through the broker's own protocols.
 
-use std::sync::Arc;
+mod groups;
+mod guard;
+mod lag;
+mod overview;
+mod rates;
+pub mod report;
+mod topics;
 
-use axum::Router;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use axum::{Json, Router, middleware};
+use millrun_engine::group::{Answer, Description, Request};
+use millrun_engine::log::LogId;
+use millrun_engine::{Engine, Status, Stopped};
+use rustc_hash::FxHashMap;
 use tokio::net::TcpListener;
 
-use crate::Broker;
+use self::rates::Rates;
+use crate::{Addresses, Broker};
 
-pub async fn serve(listener: TcpListener, broker: Arc<Broker>) {
-    let routes = Router::new().route("/healthz", get("ok\n")).with_state(broker);
+/// What every request shares.
+struct Site {
+    broker: Arc<Broker>,
+    addresses: Addresses,
+    rates: Mutex<Rates>,
+    /// Held while records are looked up for their age, so that many watchers cannot crowd out the clients' reads.
+    disk_turn: tokio::sync::Mutex<()>,
+}
+
+impl Site {
+    fn engine(&self) -> &Engine {
+        &self.broker.engine
+    }
+
+    fn rates(&self) -> MutexGuard<'_, Rates> {
+        self.rates.lock().expect("a panic stops the process")
+    }
+
+    /// Leaves out logs that are damaged, or have just been deleted.
+    async fn statuses(&self, logs: Vec<LogId>) -> Result<FxHashMap<LogId, Status>, Stopped> {
+        let statuses = self.engine().status(logs.clone()).await?;
+        Ok(logs.into_iter().zip(statuses).filter_map(|(log, status)| Some((log, status.ok()?))).collect())
+    }
+
+    /// In order of name.
+    async fn groups(&self) -> Result<Vec<Description>, Stopped> {
+        let answers = self.engine().ask_all_groups(Request::DescribeAll).await?;
+        let mut groups = Vec::from_iter(answers.into_iter().flat_map(|answer| match answer {
+            Answer::Descriptions(groups) => groups,
+            other => unreachable!("the coordinator answered a different request: {other:?}"),
+        }));
+        groups.sort_unstable_by(|a, b| a.summary.group.cmp(&b.summary.group));
+        Ok(groups)
+    }
+}
+
+struct Refusal(StatusCode, String);
+
+type Reply<T> = Result<Json<T>, Refusal>;
+
+impl Refusal {
+    fn no_such(kind: &str, name: &str) -> Self {
+        Self(StatusCode::NOT_FOUND, format!("there is no {kind} `{name}`"))
+    }
+}
+
+impl From<Stopped> for Refusal {
+    fn from(stopped: Stopped) -> Self {
+        Self(StatusCode::SERVICE_UNAVAILABLE, stopped.to_string())
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let error = self.0.canonical_reason().unwrap_or_default().to_lowercase().replace(' ', "_");
+        (self.0, Json(report::Problem { error, reason: self.1 })).into_response()
+    }
+}
+
+pub(crate) async fn serve(listener: TcpListener, broker: Arc<Broker>, addresses: Addresses) {
+    let site = Arc::new(Site { broker, addresses, rates: Mutex::default(), disk_turn: Default::default() });
+    tokio::spawn(rates::keep_sampling(site.clone()));
+    let routes = Router::new()
+        .route("/api/overview", get(overview::show))
+        .route("/api/lag", get(groups::lag))
+        .route("/api/topics", get(topics::list))
+        .route("/api/topics/{name}", get(topics::show))
+        .route("/api/groups", get(groups::list))
+        .route("/api/groups/{name}", get(groups::show))
+        .fallback(async |uri: axum::http::Uri| Refusal::no_such("page", uri.path()))
+        .layer(middleware::from_fn_with_state(site.clone(), guard::admit))
+        .route("/healthz", get("ok\n"))
+        .with_state(site);
     if let Err(error) = axum::serve(listener, routes).await {
         tracing::error!("the HTTP listener failed: {error}");
     }

@@ -34,6 +34,12 @@ pub struct Leader {
     pub partitions: Vec<i32>,
 }
 
+impl From<Connection> for Cluster {
+    fn from(connection: Connection) -> Self {
+        Self { connection }
+    }
+}
+
 impl Cluster {
     pub async fn connect(address: &str) -> Result<Self> {
         Ok(Self { connection: Connection::open(address).await? })

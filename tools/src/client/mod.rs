@@ -3,6 +3,7 @@
 //! It waits for a broker that is getting ready, and retries nothing else: a lost connection or a moved
 //! leader is the caller's to handle. Every wait is bounded.
 
+mod admin;
 mod cluster;
 mod connection;
 mod produce;
@@ -14,7 +15,7 @@ pub use cluster::{Cluster, EARLIEST, LATEST, Leader, Topic};
 pub use connection::{Connection, Pending, Receiver, Sender};
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
-pub use produce::{Outgoing, acknowledged};
+pub use produce::{Outgoing, acknowledged, partition_for};
 pub use reader::{Position, Reader};
 
 use crate::failure::Failure;

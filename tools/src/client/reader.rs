@@ -35,6 +35,11 @@ impl Reader {
         Ok(Self { connection, topic: topic.into(), positions, polls: 0, skipped: 0 })
     }
 
+    /// For other requests, between polls.
+    pub fn connection(&mut self) -> &mut Connection {
+        &mut self.connection
+    }
+
     /// Whether every partition has been read up to its offset in `ends`.
     pub fn has_reached(&self, ends: &[u64]) -> bool {
         self.positions.iter().all(|at| at.offset >= ends[at.partition as usize])

@@ -1,0 +1,198 @@
+//! `/api/groups` and `/api/lag`: each group's commits, set beside the logs that they are in.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::{Path, Query, State};
+use axum::http::StatusCode;
+use millrun_engine::catalog::Catalog;
+use millrun_engine::group::{Action, Answer, Description, Name, Request};
+use millrun_engine::log::{Bounds, LogId};
+use millrun_engine::{Seek, Stopped};
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::Deserialize;
+
+use super::lag::{age_seconds, total, unread};
+use super::report::{Backlog, Group, GroupDetail, Lag, Member, PartitionLag};
+use super::{Refusal, Reply, Site};
+
+/// A partition that a group has committed in, or holds.
+struct Place {
+    log: LogId,
+    member: Option<Name>,
+    committed: Option<u64>,
+    /// None if the partition is damaged.
+    bounds: Option<Bounds>,
+}
+
+impl Place {
+    fn unread(&self) -> Option<std::ops::Range<u64>> {
+        Some(unread(self.bounds?, self.committed?))
+    }
+
+    fn lag(&self) -> Option<u64> {
+        self.unread().map(|unread| unread.end - unread.start)
+    }
+
+    fn first_unread(&self) -> Option<(LogId, u64)> {
+        Some((self.log, self.unread()?.next()?))
+    }
+}
+
+/// A group, with its places by topic and partition.
+struct Standing {
+    group: Description,
+    topics: BTreeMap<Name, BTreeMap<i32, Place>>,
+}
+
+impl Standing {
+    fn new(catalog: &Catalog, group: Description) -> Self {
+        let committed = group.offsets.iter().flat_map(|topic| {
+            let offsets = topic.partitions.iter();
+            offsets.filter_map(|(index, at)| Some((topic.id, *index, None, Some(at.as_ref()?.offset.try_into().ok()?))))
+        });
+        let held = group.members.iter().flat_map(|member| {
+            let topics = member.assigned.iter();
+            topics.flat_map(|topic| {
+                topic.partitions.iter().map(|&index| (topic.id, index, Some(&member.profile.id), None))
+            })
+        });
+        let mut topics = BTreeMap::<Name, BTreeMap<i32, Place>>::new();
+        for (id, index, member, committed) in committed.chain(held) {
+            let Some(topic) = catalog.topic_by_id(id) else { continue };
+            let Some(log) = topic.log(index) else { continue };
+            let place = topics.entry(topic.name.clone()).or_default().entry(index);
+            place.or_insert(Place { log, member: None, committed, bounds: None }).member = member.cloned();
+        }
+        Self { group, topics }
+    }
+
+    fn places(&self) -> impl Iterator<Item = &Place> {
+        self.topics.values().flat_map(BTreeMap::values)
+    }
+
+    fn summary(&self) -> Group {
+        let summary = &self.group.summary;
+        Group {
+            name: summary.group.to_string(),
+            protocol: summary.kind.as_str().into(),
+            state: summary.state.as_str().into(),
+            consumers: self.group.members.len(),
+            topics: self.topics.keys().map(Name::to_string).collect(),
+            lag: total(self.places().map(Place::lag)),
+        }
+    }
+}
+
+/// The logs are looked at after the commits, so that no commit seems to be past its log's end.
+async fn standings(site: &Site, groups: Vec<Description>) -> Result<Vec<Standing>, Stopped> {
+    let catalog = site.engine().catalog();
+    let mut standings: Vec<_> = groups.into_iter().map(|group| Standing::new(&catalog, group)).collect();
+    let logs: FxHashSet<_> = standings.iter().flat_map(Standing::places).map(|place| place.log).collect();
+    let statuses = site.statuses(logs.into_iter().collect()).await?;
+    for place in standings.iter_mut().flat_map(|standing| standing.topics.values_mut()).flat_map(BTreeMap::values_mut) {
+        place.bounds = statuses.get(&place.log).map(|status| status.bounds);
+    }
+    Ok(standings)
+}
+
+/// The age of each place's first unread record.
+async fn ages(site: &Site, standings: &[Standing]) -> Result<FxHashMap<(LogId, u64), f64>, Stopped> {
+    let wanted: FxHashSet<_> = standings.iter().flat_map(Standing::places).filter_map(Place::first_unread).collect();
+    let seeks = wanted.iter().map(|&(log, offset)| (log, Seek::Offset(offset))).collect();
+    let _turn = site.disk_turn.lock().await;
+    let (found, now_ms) = (site.engine().seek(seeks).await?, site.engine().clock().wall());
+    let ages =
+        wanted.iter().zip(found).filter_map(|(&at, found)| Some((at, age_seconds(found.ok()??.timestamp, now_ms)?)));
+    Ok(ages.collect())
+}
+
+async fn rows(site: &Site, standings: &[Standing]) -> Result<Vec<Lag>, Stopped> {
+    let ages = ages(site, standings).await?;
+    let rates = site.rates();
+    let row = |group: &Name, topic: &Name, places: &BTreeMap<i32, Place>| {
+        let by_partition = Vec::from_iter(places.iter().map(|(&partition, place)| {
+            let age = place.first_unread().and_then(|at| ages.get(&at).copied());
+            PartitionLag {
+                partition,
+                member: place.member.as_ref().map(Name::to_string),
+                committed: place.committed,
+                end: place.bounds.map(|bounds| bounds.end),
+                backlog: Backlog::new(place.lag(), age, rates.produced(place.log), rates.consumed(group, place.log)),
+            }
+        }));
+        Lag {
+            kind: "group".into(),
+            name: group.to_string(),
+            source: topic.to_string(),
+            consumers: places.values().filter_map(|place| place.member.as_ref()).collect::<FxHashSet<_>>().len(),
+            backlog: Backlog::sum(by_partition.iter().map(|partition| partition.backlog)),
+            by_partition,
+        }
+    };
+    let mut rows = Vec::new();
+    for Standing { group, topics } in standings {
+        rows.extend(topics.iter().map(|(topic, places)| row(&group.summary.group, topic, places)));
+    }
+    Ok(rows)
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Selection {
+    /// A pattern for a group's or a topic's name.
+    glob: Option<String>,
+    #[serde(default)]
+    by_partition: bool,
+}
+
+/// Where `*` stands for any text and `?` for any one character.
+fn compile(glob: &str) -> Result<regex::Regex, Refusal> {
+    let piece = |character| match character {
+        '*' => ".*".into(),
+        '?' => ".".into(),
+        _ => regex::escape(&String::from(character)),
+    };
+    let pattern = format!("^(?s:{})$", glob.chars().map(piece).collect::<String>());
+    let compiled = regex::RegexBuilder::new(&pattern).size_limit(1 << 20).build();
+    compiled.map_err(|_| Refusal(StatusCode::BAD_REQUEST, "the pattern is too long".into()))
+}
+
+pub(super) async fn lag(State(site): State<Arc<Site>>, Query(selection): Query<Selection>) -> Reply<Vec<Lag>> {
+    let glob = selection.glob.as_deref().map(compile).transpose()?;
+    let mut standings = standings(&site, site.groups().await?).await?;
+    if let Some(glob) = glob {
+        for standing in standings.iter_mut().filter(|standing| !glob.is_match(&standing.group.summary.group)) {
+            standing.topics.retain(|topic, _| glob.is_match(topic));
+        }
+    }
+    let mut rows = rows(&site, &standings).await?;
+    if !selection.by_partition {
+        rows.iter_mut().for_each(|row| row.by_partition.clear());
+    }
+    Ok(Json(rows))
+}
+
+pub(super) async fn list(State(site): State<Arc<Site>>) -> Reply<Vec<Group>> {
+    Ok(Json(standings(&site, site.groups().await?).await?.iter().map(Standing::summary).collect()))
+}
+
+pub(super) async fn show(State(site): State<Arc<Site>>, Path(name): Path<String>) -> Reply<GroupDetail> {
+    let Answer::Description(group) =
+        site.engine().ask_group(Request::Group(name.as_str().into(), Action::Describe)).await?
+    else {
+        return Err(Refusal::no_such("group", &name));
+    };
+    let standings = standings(&site, vec![*group]).await?;
+    let (by_topic, standing) = (rows(&site, &standings).await?, &standings[0]);
+    let members = standing.group.members.iter().map(|member| Member {
+        id: member.profile.id.to_string(),
+        instance: member.profile.instance.as_ref().map(Name::to_string),
+        client: member.profile.client.id.to_string(),
+        host: member.profile.client.host.to_string(),
+        partitions: member.assigned.iter().map(|topic| topic.partitions.len()).sum(),
+    });
+    let assignor = standing.group.assignor.to_string();
+    Ok(Json(GroupDetail { group: standing.summary(), assignor, members: members.collect(), by_topic }))
+}

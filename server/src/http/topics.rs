@@ -1,0 +1,63 @@
+//! `/api/topics`.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::{Path, State};
+use millrun_engine::Status;
+use millrun_engine::catalog::{Origin, Topic};
+use millrun_engine::log::LogId;
+use rustc_hash::FxHashMap;
+
+use super::report::{self, Config, Partition, TopicDetail};
+use super::{Refusal, Reply, Site};
+use crate::kafka::encode_id;
+
+pub(super) async fn list(State(site): State<Arc<Site>>) -> Reply<Vec<report::Topic>> {
+    let catalog = site.engine().catalog();
+    let statuses = site.statuses(catalog.topics().flat_map(|topic| topic.logs.clone()).collect()).await?;
+    Ok(Json(catalog.topics().map(|topic| summary(topic, &partitions(&site, topic, &statuses))).collect()))
+}
+
+pub(super) async fn show(State(site): State<Arc<Site>>, Path(name): Path<String>) -> Reply<TopicDetail> {
+    let catalog = site.engine().catalog();
+    let topic = catalog.topic(&name).ok_or_else(|| Refusal::no_such("topic", &name))?;
+    let by_partition = partitions(&site, topic, &site.statuses(topic.logs.clone()).await?);
+    let configs = catalog.policy.reported(&topic.overrides).map(|definition| {
+        let (value, origin) = catalog.policy.value(&topic.overrides, definition);
+        let source = match origin {
+            Origin::Topic => "topic",
+            Origin::Broker => "broker",
+            Origin::Default => "default",
+        };
+        Config { name: definition.name.into(), value: value.into(), source: source.into() }
+    });
+    Ok(Json(TopicDetail { topic: summary(topic, &by_partition), by_partition, configs: configs.collect() }))
+}
+
+fn partitions(site: &Site, topic: &Topic, statuses: &FxHashMap<LogId, Status>) -> Vec<Partition> {
+    let rates = site.rates();
+    let describe = |(partition, log)| {
+        let status = statuses.get(log);
+        Partition {
+            partition,
+            start: status.map(|status| status.bounds.start),
+            end: status.map(|status| status.bounds.end),
+            size_bytes: status.map(|status| status.size_bytes),
+            produce_rate: rates.produced(*log),
+        }
+    };
+    (0..).zip(&topic.logs).map(describe).collect()
+}
+
+fn summary(topic: &Topic, partitions: &[Partition]) -> report::Topic {
+    report::Topic {
+        name: topic.name.to_string(),
+        id: encode_id(topic.id),
+        partitions: partitions.len(),
+        records: partitions.iter().filter_map(|partition| Some(partition.end? - partition.start?)).sum(),
+        size_bytes: partitions.iter().filter_map(|partition| partition.size_bytes).sum(),
+        produce_rate: partitions.iter().map(|partition| partition.produce_rate).sum(),
+        damaged_partitions: partitions.iter().filter(|partition| partition.end.is_none()).count(),
+    }
+}
