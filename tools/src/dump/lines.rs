@@ -42,7 +42,7 @@ impl Totals {
 }
 
 /// A user's bytes. In JSON they are a string, null, or `{"base64": ...}` if they are not UTF-8.
-pub struct Data<'a>(Option<&'a [u8]>);
+pub struct Data<'a>(pub Option<&'a [u8]>);
 
 impl Serialize for Data<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

@@ -1,7 +1,7 @@
 //! `millrun dump`: shows what a data directory, a partition or one file holds. It never writes to any of them.
 
 mod files;
-mod lines;
+pub(crate) mod lines;
 mod partition;
 
 use std::path::{Path, PathBuf};

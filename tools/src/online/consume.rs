@@ -4,12 +4,12 @@ use std::borrow::Cow;
 use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 
 use anyhow::Context;
-use base64::prelude::{BASE64_STANDARD, Engine as _};
 use millrun_engine::batch::{Batch, Record};
 use serde::Serialize;
 
 use super::{Server, Span, block_on, group, locate, parse_topic};
 use crate::client::{Connection, LATEST, Leader, Position, Reader};
+use crate::dump::lines::Data;
 use crate::failure::Result;
 use crate::output::{Output, write_failure, write_json};
 use crate::point::Point;
@@ -157,9 +157,8 @@ impl Printer {
     fn record(&mut self, partition: i32, record: Record<'_>) -> io::Result<()> {
         if self.json {
             let Record { offset, timestamp, key, value, headers, .. } = record;
-            let headers =
-                headers.into_iter().map(|(key, value)| Header { key: key.into(), value: value.map(Field::from) });
-            let (key, value, headers) = (key.map(Field::from), value.map(Field::from), headers.collect());
+            let headers = headers.into_iter().map(|(name, value)| (Data(Some(name)), Data(value))).collect();
+            let (key, value) = (Data(key), Data(value));
             return write_json(&mut self.out, &Line { partition, offset, timestamp, key, value, headers });
         }
         let value = record.value.unwrap_or_default();
@@ -177,26 +176,7 @@ struct Line<'a> {
     partition: i32,
     offset: u64,
     timestamp: i64,
-    key: Option<Field<'a>>,
-    value: Option<Field<'a>>,
-    headers: Vec<Header<'a>>,
-}
-
-#[derive(Serialize)]
-struct Header<'a> {
-    key: Field<'a>,
-    value: Option<Field<'a>>,
-}
-
-#[derive(Serialize)]
-#[serde(untagged)]
-enum Field<'a> {
-    Text(&'a str),
-    Binary { base64: String },
-}
-
-impl<'a> From<&'a [u8]> for Field<'a> {
-    fn from(bytes: &'a [u8]) -> Self {
-        str::from_utf8(bytes).map_or_else(|_| Self::Binary { base64: BASE64_STANDARD.encode(bytes) }, Self::Text)
-    }
+    key: Data<'a>,
+    value: Data<'a>,
+    headers: Vec<(Data<'a>, Data<'a>)>,
 }

@@ -1,0 +1,11 @@
+//! The listeners, over real sockets, in front of a real engine.
+
+mod admin;
+mod connection;
+mod docs;
+mod fetch;
+mod harness;
+mod http;
+mod produce;
+mod requests;
+mod versions;

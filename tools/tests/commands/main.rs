@@ -1,0 +1,7 @@
+//! The real binary, against a real broker.
+
+mod groups;
+mod harness;
+mod records;
+mod serve;
+mod topics;
