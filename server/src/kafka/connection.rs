@@ -84,7 +84,7 @@ async fn read(
     let mut is_serving = false;
     loop {
         // This goes on while a request is being served, so that a client that leaves during a long poll is noticed.
-        let mut head = match timeout(IDLE_MAX, incoming.peek(8)).await {
+        let mut head = match timeout(IDLE_MAX, peek_head(&mut incoming)).await {
             Ok(head) => head?,
             Err(_) if is_serving => {
                 is_serving = turns.try_recv().is_err();
@@ -129,6 +129,14 @@ async fn read(
         }
         place.send(request);
     }
+}
+
+/// A frame's size, key and version. A frame that is too short for them is refused, since they would never come.
+async fn peek_head<'a>(incoming: &'a mut Receiver<'_>) -> Result<&'a [u8], Closed> {
+    if incoming.peek(4).await?.get_u32() < 4 {
+        return Err(malformed("it is shorter than a header"));
+    }
+    Ok(incoming.peek(8).await?)
 }
 
 async fn answer(
