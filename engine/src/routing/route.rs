@@ -50,11 +50,16 @@ impl<'a> Search<'a, '_> {
 
     #[inline]
     fn drop_repeats(&mut self) {
-        if self.out.len() - self.start > 1 {
-            self.out[self.start..].sort_unstable_by_key(|queue| queue.id);
-            let (mut earlier, mut last) = (0..self.start, None);
-            self.out.retain(|queue| earlier.next().is_some() || last.replace(queue.id) != Some(queue.id));
+        let found = &mut self.out[self.start..];
+        found.sort_unstable_by_key(|queue| queue.id);
+        let mut kept = 0;
+        for index in 0..found.len() {
+            if kept == 0 || found[kept - 1].id != found[index].id {
+                found[kept] = found[index];
+                kept += 1;
+            }
         }
+        self.out.truncate(self.start + kept);
     }
 }
 
