@@ -2,6 +2,9 @@
 //!
 //! It knows no wire protocol, and can be used by itself as an embedded log. Start with [`Engine`].
 
+// `drop(reply.send(..))` says that nobody need be listening, whatever the reply holds.
+#![allow(dropping_copy_types)]
+
 pub mod batch;
 pub mod catalog;
 pub mod clock;
@@ -14,7 +17,6 @@ pub mod journal;
 pub mod log;
 pub mod message;
 pub mod offline;
-#[allow(dead_code)]
 pub mod queue;
 pub mod routing;
 mod sealed;

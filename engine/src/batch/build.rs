@@ -14,6 +14,10 @@ pub struct Builder {
 }
 
 impl Builder {
+    pub fn with_capacity(bytes: usize) -> Self {
+        Self { plain: Vec::with_capacity(bytes), ..Self::default() }
+    }
+
     pub fn count(&self) -> u32 {
         self.count
     }

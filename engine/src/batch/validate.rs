@@ -57,6 +57,11 @@ impl Valid {
         &self.header
     }
 
+    /// The records of a batch that is not compressed.
+    pub(crate) fn plain_records(&self) -> Records<'_> {
+        Records::new(&self.header, &self.body)
+    }
+
     /// The records, compressed as the header says.
     pub fn body(&self) -> &[u8] {
         &self.body

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use super::config::items;
-use super::{Catalog, ConfigError, Definition, Kind, Overrides, Record, Topic, TopicRecord};
+use super::{Catalog, ConfigError, Definition, Done, Kind, Overrides, Record, Topic, TopicRecord};
 use crate::log::LogId;
+use crate::routing;
 
 /// Across all topics.
 pub const PARTITIONS_MAX: usize = 200_000;
@@ -59,6 +60,8 @@ pub enum TopicError {
     TooFewPartitions(usize),
     #[error("The broker holds at most {PARTITIONS_MAX} partitions.")]
     TooManyPartitions,
+    #[error("A topic that is an AMQP stream has exactly one partition.")]
+    IsStream,
     #[error(transparent)]
     Config(#[from] ConfigError),
 }
@@ -83,8 +86,8 @@ pub fn check_name(name: &str) -> Result<(), TopicError> {
 }
 
 impl Catalog {
-    /// Makes a change, and returns its record with the topic as it is now, or as it was if it has been deleted.
-    pub fn change(&mut self, change: Change, fresh_id: Uuid) -> Result<(Record, Arc<Topic>), TopicError> {
+    /// Makes a change, and returns the topic as it is now, or as it was if it has been deleted.
+    pub fn change(&mut self, change: Change, fresh_id: Uuid, done: &mut Done) -> Result<Arc<Topic>, TopicError> {
         let existing = |id| self.topic_by_id(id).ok_or(TopicError::Unknown);
         let record = match change {
             Change::Create { name, partitions, overrides } => {
@@ -96,6 +99,7 @@ impl Catalog {
                 let empty = TopicRecord { name: name.into(), id: fresh_id, logs: Vec::new(), overrides };
                 self.grown(empty, partitions.unwrap_or(self.policy.partitions))?
             }
+            Change::Grow { id, .. } if self.stream(&existing(id)?.name).is_some() => return Err(TopicError::IsStream),
             Change::Grow { id, partitions } => self.grown(existing(id)?.record.clone(), partitions)?,
             Change::Configure { id, replace, edits } => {
                 let mut record = existing(id)?.record.clone();
@@ -110,12 +114,20 @@ impl Catalog {
             Change::Delete { id } => {
                 let topic = existing(id)?.clone();
                 self.apply(Record::TopicDeleted(id));
-                return Ok((Record::TopicDeleted(id), topic));
+                done.records.push(Record::TopicDeleted(id));
+                done.topics.push((topic.clone(), true));
+                if let Some(stream) = self.stream(&topic.name) {
+                    self.change_topology(routing::Change::DeleteQueue(stream.id), fresh_id, done)
+                        .expect("the stream is there");
+                }
+                return Ok(topic);
             }
         };
         let id = record.id;
         self.apply(Record::Topic(record.clone()));
-        Ok((Record::Topic(record), self.by_id[&id].clone()))
+        done.records.push(Record::Topic(record));
+        done.topics.push((self.by_id[&id].clone(), false));
+        Ok(self.by_id[&id].clone())
     }
 
     fn grown(&self, mut record: TopicRecord, partitions: u32) -> Result<TopicRecord, TopicError> {

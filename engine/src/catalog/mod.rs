@@ -1,9 +1,10 @@
-//! What exists: topics, and the logs that belong to them.
+//! What exists: topics, queues and the logs that belong to them, exchanges and bindings.
 //!
 //! A catalog is a value. Cloning it is cheap, so one writer changes a copy while every shard reads the last one.
 
 mod change;
 mod config;
+mod topology;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -15,9 +16,11 @@ pub use change::{Change, Edit, PARTITIONS_MAX, TopicError, check_name, is_reserv
 pub use config::{
     ConfigError, DEFINITIONS, Definition, Effect, Kind, ONE_COPY, Origin, Overrides, TopicConfig, TopicPolicy,
 };
+pub use topology::Done;
 
 use crate::group::{TopicView, Topics};
 use crate::log::LogId;
+use crate::routing::{self, Topology};
 
 /// The log that holds the catalog's own records.
 pub const CATALOG_LOG: LogId = LogId(0);
@@ -69,12 +72,14 @@ pub enum Record {
         logs: u64,
         producers: i64,
     },
+    Topology(routing::Record),
 }
 
 #[derive(Clone, Debug)]
 pub struct Catalog {
     pub cluster: Uuid,
     pub policy: Arc<TopicPolicy>,
+    pub topology: Topology,
     by_name: imbl::OrdMap<Arc<str>, Arc<Topic>>,
     by_id: imbl::OrdMap<Uuid, Arc<Topic>>,
     partitions: usize,
@@ -88,6 +93,7 @@ impl Catalog {
         Self {
             cluster,
             policy: Arc::new(policy),
+            topology: Topology::default(),
             by_name,
             by_id,
             partitions: 0,
@@ -135,6 +141,7 @@ impl Catalog {
                     self.by_name.remove(&topic.name);
                 }
             }
+            Record::Topology(record) => self.topology.apply(record),
             Record::Used { logs, producers } => {
                 (self.next_log, self.next_producer) = (self.next_log.max(logs), self.next_producer.max(producers));
             }
@@ -143,7 +150,10 @@ impl Catalog {
 
     pub fn snapshot(&self) -> impl Iterator<Item = Record> + '_ {
         let used = Record::Used { logs: self.next_log, producers: self.next_producer };
-        [used].into_iter().chain(self.topics().map(|topic| Record::Topic(topic.record.clone())))
+        [used]
+            .into_iter()
+            .chain(self.topics().map(|topic| Record::Topic(topic.record.clone())))
+            .chain(self.topology.snapshot().map(Record::Topology))
     }
 }
 

@@ -29,6 +29,8 @@ pub enum Entry {
         log: LogId,
         offset: u64,
     },
+    /// The payload is what has changed in a queue's [`crate::log::Ledger`].
+    Note(LogId),
 }
 
 /// Ties a frame to its run, file and position, so that it is valid nowhere else.

@@ -9,7 +9,7 @@ use super::{Append, Entry, Frame, Seed};
 use crate::Error;
 use crate::directory::{Directory, Manifest};
 use crate::disk::{Access, Volume};
-use crate::log::LogId;
+use crate::log::{Ledger, LogId};
 
 /// An append with the bytes that the journal holds of it.
 #[derive(Clone, Debug)]
@@ -28,6 +28,8 @@ pub struct Remains {
     /// In order. The image may already cover some of them.
     pub pieces: Vec<Piece>,
     pub start: u64,
+    /// All its notes together.
+    pub ledger: Ledger,
 }
 
 impl Remains {
@@ -42,7 +44,8 @@ impl Remains {
     pub fn entries(&self, log: LogId) -> impl Iterator<Item = (Entry, Bytes)> {
         let image = self.image.iter().map(move |image| (Entry::Image(log), image.clone()));
         let pieces = self.pieces.iter().map(|piece| (Entry::Append(piece.append), piece.bytes.clone()));
-        image.chain(pieces).chain([(Entry::Start { log, offset: self.start }, Bytes::new())])
+        let note = log.queue().map(|_| (Entry::Note(log), self.ledger.encode()));
+        image.chain(pieces).chain(note).chain([(Entry::Start { log, offset: self.start }, Bytes::new())])
     }
 }
 
@@ -129,13 +132,17 @@ impl Replay {
     pub fn add(&mut self, journal: &Journal) -> Result<(), Error> {
         for (index, frame) in journal.frames.iter().enumerate() {
             let proven = index + 1 < journal.frames.len() || journal.torn.is_some();
-            let entries = frame.entries().ok_or_else(|| Error::Journal {
+            let unreadable = || Error::Journal {
                 path: journal.paths[frame.seed.side].clone(),
                 position: frame.seed.position,
                 sequence: frame.sequence,
-            })?;
-            for (entry, bytes) in entries {
+            };
+            for (entry, bytes) in frame.entries().ok_or_else(unreadable)? {
                 match entry {
+                    Entry::Note(log) => {
+                        let note = postcard::from_bytes(&bytes).map_err(|_| unreadable())?;
+                        self.logs.entry(log).or_default().ledger.merge(&note);
+                    }
                     Entry::Image(log) => self.logs.entry(log).or_default().image = Some(bytes),
                     Entry::Start { log, offset } => self.logs.entry(log).or_default().start = offset,
                     Entry::Append(append) => {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Cleaned, Index, LogId, Mark, Producers, Source, Summary, Walk};
+use super::{Cleaned, Index, Ledger, LogId, Mark, Producers, Source, Summary, Walk};
 use crate::Error;
 use crate::directory::Directory;
 use crate::disk::{self, Access, BLOCK, Volume, block_floor};
@@ -22,6 +22,7 @@ pub struct Image {
     pub remainder: Bytes,
     pub producers: Producers,
     pub cleaned: Cleaned,
+    pub ledger: Ledger,
 }
 
 impl Default for Image {
@@ -35,6 +36,7 @@ impl Default for Image {
             remainder: Bytes::new(),
             producers,
             cleaned: Cleaned::default(),
+            ledger: Ledger::default(),
         }
     }
 }
@@ -74,6 +76,7 @@ pub struct Outline {
     pub unfinished: Vec<Unfinished>,
     pub producers: Producers,
     pub cleaned: Cleaned,
+    pub ledger: Ledger,
 }
 
 impl Unfinished {
@@ -133,22 +136,29 @@ impl Outline {
             unfinished,
             producers: image.producers,
             cleaned: image.cleaned,
+            ledger: image.ledger,
         };
-        outline.drop_trimmed();
+        outline.ledger.merge(&remains.ledger);
+        outline.drop_deleted();
         Some(outline)
     }
 
-    fn drop_trimmed(&mut self) {
-        let start = self.start;
-        self.closed.retain(|summary| summary.end > start);
-        let trimmed = self.unfinished.iter().take_while(|segment| segment.end.offset <= start).count();
-        if self.unfinished.drain(..trimmed).any(|segment| segment.summary.end_mark() != segment.end) {
+    /// Leaves out the segments that were trimmed or settled, whose files may be gone.
+    fn drop_deleted(&mut self) {
+        let end = self.unfinished.last().map_or(0, |last| last.end.offset).max(self.start);
+        self.ledger.truncate(end);
+        let (start, ledger) = (self.start, &self.ledger);
+        let is_deleted = |base: u64, end: u64| end <= start || ledger.covers(base..end);
+        self.closed.retain(|summary| !is_deleted(summary.base, summary.end));
+        let deleted = self.unfinished.extract_if(.., |segment| is_deleted(segment.summary.base, segment.end.offset));
+        if deleted.filter(|segment| segment.summary.end_mark() != segment.end).count() > 0 {
             // Their batches can no longer be read, and a stale sequence would make a producer's next one look wrong.
             self.producers = Producers::default();
         }
-        if self.unfinished.is_empty() {
-            self.unfinished.extend(Unfinished::new(Summary::empty(start), Index::default(), &[], &[]));
+        if self.unfinished.last().is_none_or(|last| last.end.offset < end) {
+            self.unfinished.extend(Unfinished::new(Summary::empty(end), Index::default(), &[], &[]));
         }
+        self.start = start.max(self.closed.first().unwrap_or(&self.unfinished[0].summary).base);
     }
 
     /// The log after a stop, with everything since its image checked. It changes nothing.

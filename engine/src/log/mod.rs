@@ -3,6 +3,7 @@
 pub(crate) mod compact;
 mod image;
 mod index;
+mod ledger;
 mod producers;
 mod segment;
 mod tail;
@@ -17,6 +18,7 @@ use serde::{Deserialize, Serialize};
 pub use compact::{Cleaned, Tombstones};
 pub use image::{Image, Outline, Unfinished};
 pub use index::{Index, Mark};
+pub use ledger::Ledger;
 pub use producers::Producers;
 pub(crate) use segment::{Open, Segment};
 pub use segment::{SegmentId, Summary};
@@ -26,10 +28,32 @@ pub use walk::{Source, Walk};
 use crate::batch::Valid;
 use crate::catalog::TopicConfig;
 use crate::disk::block_floor;
+use crate::routing::QueueId;
 
 /// Never reused, so nothing left of a deleted log can be taken for a new one's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct LogId(pub u64);
+
+/// The log of a queue's level `n` is the queue's own id plus `n + 1` times this.
+const LEVEL_STEP: u64 = 10u64.pow(15);
+
+impl QueueId {
+    pub fn log(self, level: u8) -> LogId {
+        LogId(self.0 + (u64::from(level) + 1) * LEVEL_STEP)
+    }
+}
+
+impl LogId {
+    /// The id that the catalog gave out for it, which all the logs of one queue share.
+    pub fn family(self) -> u64 {
+        self.0 % LEVEL_STEP
+    }
+
+    /// The queue and level that it holds, unless it is a topic's or the engine's.
+    pub fn queue(self) -> Option<(QueueId, u8)> {
+        Some((QueueId(self.family()), (self.0 / LEVEL_STEP).checked_sub(1)?.try_into().ok()?))
+    }
+}
 
 impl fmt::Display for LogId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -69,13 +93,17 @@ pub(crate) struct Log {
     pub segments: VecDeque<Segment>,
     pub producers: Producers,
     pub cleaned: Cleaned,
+    /// Empty unless the log is a queue's.
+    pub ledger: Ledger,
+    /// What has changed in it since the last commit.
+    pub unjournalled: Option<Box<Ledger>>,
 }
 
 impl Log {
     pub fn empty(id: LogId, config: Arc<TopicConfig>) -> Self {
         let segments = VecDeque::from([Segment::empty(0)]);
-        let (bounds, producers, cleaned) = Default::default();
-        Self { id, config, bounds, segments, producers, cleaned }
+        let (bounds, producers, cleaned, ledger, unjournalled) = Default::default();
+        Self { id, config, bounds, segments, producers, cleaned, ledger, unjournalled }
     }
 
     pub fn restore(outline: Outline, config: Arc<TopicConfig>) -> Self {
@@ -90,6 +118,7 @@ impl Log {
             segments,
             producers: outline.producers,
             cleaned: outline.cleaned,
+            ledger: outline.ledger,
             ..Self::empty(outline.id, config)
         };
         log.bounds = Bounds { start: outline.start, end: log.next_offset() };
@@ -186,6 +215,35 @@ impl Log {
         self.segments.drain(..kept.saturating_sub(1)).collect()
     }
 
+    /// Changes the ledger, now and in the next commit.
+    pub fn note(&mut self, note: &Ledger) {
+        self.ledger.merge(note);
+        self.unjournalled.get_or_insert_default().merge(note);
+        if self.ledger.bytes > 0 && self.ledger.covers(0..self.next_offset()) {
+            // A torn commit or a repair can leave the count too high.
+            self.note(&self.ledger.next_note(0));
+        }
+    }
+
+    /// Hands over the segments of which every record is settled and durable. This may leave gaps between the others.
+    pub fn drop_settled(&mut self, active_too: bool) -> Vec<Segment> {
+        let is_done = |log: &Self, summary: &Summary| {
+            summary.end <= log.bounds.end && log.ledger.covers(summary.base..summary.end)
+        };
+        if active_too && is_done(self, self.active()) {
+            self.roll();
+        }
+        let reach = self.segments.partition_point(|segment| segment.summary.end <= self.ledger.reach());
+        let mut dropped = Vec::new();
+        for at in (0..reach.min(self.segments.len() - 1)).rev() {
+            if is_done(self, &self.segments[at].summary) {
+                dropped.extend(self.segments.remove(at));
+            }
+        }
+        self.bounds.start = self.bounds.start.max(self.segments[0].summary.base);
+        dropped
+    }
+
     /// Where the log would start if retention were applied now. It takes whole segments only.
     pub fn retained_from(&self, now_ms: i64) -> u64 {
         let (mut start, mut size) = (self.bounds.start, self.size());
@@ -213,6 +271,7 @@ impl Log {
             remainder: open.tail.parts(block_floor(summary.size)..summary.size).collect::<Vec<_>>().concat().into(),
             producers: self.producers.clone(),
             cleaned: self.cleaned.clone(),
+            ledger: self.ledger.clone(),
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::Error;
 use crate::directory::Directory;
 use crate::disk::{self, Volume, block_floor};
 use crate::journal::Remains;
-use crate::log::{Bounds, Image, LogId, Mark, Outline, Producers, SegmentId, Summary};
+use crate::log::{Bounds, Image, Ledger, LogId, Mark, Outline, Producers, SegmentId, Summary};
 
 const UNKNOWN: u64 = u64::MAX;
 
@@ -60,11 +60,13 @@ impl StoredSegment {
 pub struct StoredLog {
     pub id: LogId,
     pub bounds: Bounds,
-    /// In order, each starting where the last one ends. None is empty.
+    /// In order, each starting where the last one ends, unless a queue has settled what lay between. None is empty.
     pub segments: Vec<StoredSegment>,
     /// What the journal says of it, less any torn tail, if start-up would accept that.
     pub(super) accepted: Option<Remains>,
     pub(super) producers: Producers,
+    /// What is settled, if it is a queue's.
+    pub ledger: Ledger,
     /// Whether its segments are known, and not merely pieced together.
     pub(super) is_outlined: bool,
 }
@@ -96,12 +98,12 @@ impl StoredLog {
         segments.retain(|segment| segment.end.offset > segment.id.base);
         let accepted = is_accepted.then(|| {
             let pieces = remains.pieces.iter().filter(|piece| piece.append.end_offset <= end).cloned().collect();
-            Remains { pieces, image: remains.image.clone(), start: remains.start }
+            Remains { pieces, image: remains.image.clone(), start: remains.start, ledger: outline.ledger.clone() }
         });
         // Without the batches since the image, a producer's next sequence would look wrong.
         let producers = if is_accepted { outline.producers } else { Producers::default() };
         let bounds = Bounds { start: outline.start, end };
-        Ok(Some(Self { id, bounds, segments, accepted, producers, is_outlined: true }))
+        Ok(Some(Self { id, bounds, segments, accepted, producers, ledger: outline.ledger, is_outlined: true }))
     }
 
     /// The log as far as its files and the commits that are left bear it out.
@@ -138,7 +140,10 @@ impl StoredLog {
         }
         // Files go only once a commit has trimmed them, and that may be one that is lost.
         let bounds = Bounds { start: segments.first().map_or(start, |first| first.id.base.max(start)), end };
-        Ok(Self { id, bounds, segments, accepted: None, producers: Producers::default(), is_outlined: false })
+        let mut ledger = image.ledger;
+        ledger.merge(&remains.ledger);
+        ledger.settle(0..if id.queue().is_some() { bounds.start } else { 0 });
+        Ok(Self { id, bounds, segments, accepted: None, producers: Producers::default(), ledger, is_outlined: false })
     }
 }
 

@@ -178,8 +178,15 @@ impl Repair {
                 };
                 let live = closed.iter().map(|summary| summary.id(log.id)).collect();
                 let active = Summary::empty(closed.last().map_or(start, |last| last.end));
-                let image = Image { start, closed, active, producers: log.producers.clone(), ..Image::default() };
-                (Remains { image: Some(image.encode()), pieces: Vec::new(), start }, live)
+                let image = Image {
+                    start,
+                    closed,
+                    active,
+                    producers: log.producers.clone(),
+                    ledger: log.ledger.clone(),
+                    ..Image::default()
+                };
+                (Remains { image: Some(image.encode()), start, ..Remains::default() }, live)
             }
         };
         let unused = files.iter().filter(|(id, _)| !live.contains(id));

@@ -91,6 +91,18 @@ pub struct Subscription {
     /// 0 is no limit.
     pub prefetch: u16,
     pub shared_prefetch: Arc<SharedPrefetch>,
+    /// Where to begin, if the queue is a stream. By default, with the next message.
+    pub from: Option<StreamStart>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StreamStart {
+    First,
+    Last,
+    Next,
+    Offset(u64),
+    /// In milliseconds since the Unix epoch.
+    Time(i64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,8 +114,10 @@ pub enum Verdict {
     Reject,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
+    #[error("a stream does not support that")]
+    IsStream,
     #[error("there is no such queue")]
     NotFound,
     #[error("the queue is in exclusive use")]
@@ -114,6 +128,8 @@ pub enum Refusal {
     NotEmpty,
     #[error("the queue is damaged and needs `millrun repair`")]
     Damaged,
+    #[error("the queue cannot be read; the broker's log says why")]
+    Unavailable,
 }
 
 /// Dropped unanswered if the engine stops.

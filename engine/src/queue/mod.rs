@@ -1,8 +1,19 @@
-//! Work queues.
+//! Work queues: a log for each priority in use, and a small delivery state whose size does not depend on depth.
+//!
+//! The logic here has no I/O and no clock. A queue's shard hosts it.
 
 mod command;
+mod consumers;
+mod level;
+mod publication;
+mod state;
 
 pub use command::{
     CREDIT_BYTES, Command, ConsumerId, Delivery, Event, Holder, Place, Refusal, Reply, SharedPrefetch, Sink, Status,
-    Subscription, Verdict,
+    StreamStart, Subscription, Verdict,
 };
+pub(crate) use consumers::Consumer;
+pub(crate) use level::Stored;
+pub(crate) use publication::{BATCH_BYTES, Share};
+pub use publication::{Confirms, Publication};
+pub(crate) use state::{Letter, State};

@@ -47,7 +47,7 @@ impl Refusal {
         Self { kind: RefusalKind::AccessRefused, text: text.into() }
     }
 
-    pub(super) fn precondition(text: impl Into<String>) -> Self {
+    pub(crate) fn precondition(text: impl Into<String>) -> Self {
         Self { kind: RefusalKind::PreconditionFailed, text: text.into() }
     }
 }

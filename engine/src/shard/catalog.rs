@@ -8,9 +8,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::state::StateLog;
-use super::{Shard, Slot};
-use crate::catalog::{Catalog, Change, Record, Topic, TopicError};
+use super::{Input, Shard, Slot};
+use crate::catalog::{Catalog, Change, Done, Record, Topic, TopicError};
 use crate::log::Log;
+use crate::routing::{self, Queue, Refusal};
 use crate::{Engine, Error, Stopped};
 
 /// Producer ids are reserved this many at a time. A restart skips what is left of them.
@@ -54,31 +55,68 @@ impl Shard {
     ) -> Result<Vec<Result<Arc<Topic>, TopicError>>, Stopped> {
         let mut writer = self.catalog_writer.lock().await;
         let writer = writer.as_mut().expect("the catalog's owner has its writer");
-        let (mut catalog, mut done, mut outcomes) = (writer.catalog.clone(), Vec::new(), Vec::new());
+        let (mut catalog, mut done, mut outcomes) = (writer.catalog.clone(), Done::default(), Vec::new());
         for change in changes {
-            let outcome = catalog.change(change, writer.fresh_id());
-            outcomes.push(outcome.as_ref().map(|(_, topic)| topic.clone()).map_err(Clone::clone));
-            done.extend(outcome);
+            outcomes.push(catalog.change(change, writer.fresh_id(), &mut done));
             tokio::task::consume_budget().await;
         }
-        if dry_run || done.is_empty() {
-            return Ok(outcomes);
+        if !dry_run {
+            self.carry_out(&engine, writer, catalog, done).await?;
         }
-
-        writer.catalog = catalog.clone();
-        writer.store(&self, &done.iter().map(|(record, _)| record.clone()).collect::<Vec<_>>()).await?;
-        let done = Arc::new(done);
-        engine
-            .on_all(move |shard| async move { done.iter().for_each(|(record, topic)| shard.follow(record, topic)) })
-            .await?;
-        self.shared.publish(catalog);
-        engine.on_all(|shard| async move { shard.tell_groups_of_topics() }).await?;
         Ok(outcomes)
     }
 
-    fn follow(self: &Rc<Self>, record: &Record, topic: &Topic) {
+    pub async fn change_topology(
+        self: Rc<Self>,
+        engine: Engine,
+        change: routing::Change,
+    ) -> Result<Result<Option<Arc<Queue>>, Refusal>, Stopped> {
+        let mut writer = self.catalog_writer.lock().await;
+        let writer = writer.as_mut().expect("the catalog's owner has its writer");
+        let (mut catalog, mut done) = (writer.catalog.clone(), Done::default());
+        let outcome = catalog.change_topology(change, writer.fresh_id(), &mut done);
+        if outcome.is_ok() {
+            self.carry_out(&engine, writer, catalog, done).await?;
+        }
+        Ok(outcome)
+    }
+
+    async fn carry_out(
+        self: &Rc<Self>,
+        engine: &Engine,
+        writer: &mut Writer,
+        catalog: Catalog,
+        done: Done,
+    ) -> Result<(), Stopped> {
+        if done.records.is_empty() {
+            return Ok(());
+        }
+        writer.catalog = catalog.clone();
+        writer.store(self, &done.records).await?;
+        let (has_topics, done) = (!done.topics.is_empty(), Arc::new(done));
+        engine.on_all(move |shard| async move { shard.follow(&done) }).await?;
+        self.shared.publish(catalog);
+        if has_topics {
+            engine.on_all(|shard| async move { shard.tell_groups_of_topics() }).await?;
+        }
+        Ok(())
+    }
+
+    fn follow(self: &Rc<Self>, done: &Done) {
+        done.topics.iter().for_each(|(topic, is_deleted)| self.follow_topic(topic, *is_deleted));
+        for (queue, is_deleted) in &done.queues {
+            if *is_deleted {
+                self.drop_queue(queue.id);
+            } else {
+                self.define_queue(queue);
+                self.tell_queue(queue.id, Input::Look);
+            }
+        }
+    }
+
+    fn follow_topic(self: &Rc<Self>, topic: &Topic, is_deleted: bool) {
         for &log in topic.logs.iter().filter(|&&log| self.owns(log)) {
-            if let Record::TopicDeleted(_) = record {
+            if is_deleted {
                 self.delete_log(log);
             } else if let Some(slot) = self.slot(log) {
                 slot.log.borrow_mut().config = topic.config.clone();

@@ -32,13 +32,13 @@ struct Pending {
     dirty: Vec<Rc<Slot>>,
     entries: Vec<(Entry, Bytes)>,
     waiters: Vec<Waiter>,
-    /// Whether a frame is wanted even if it is empty.
-    forced: bool,
+    /// Whether to commit now, even an empty frame. What nobody waits for rides with the next commit that is due.
+    is_due: bool,
 }
 
 impl Pending {
     fn has_work(&self) -> bool {
-        self.forced || !self.dirty.is_empty() || !self.entries.is_empty()
+        self.is_due || !self.dirty.is_empty()
     }
 }
 
@@ -62,13 +62,14 @@ impl Commits {
     }
 
     pub fn force(&self) {
-        self.next.borrow_mut().forced = true;
-        self.wake();
+        if !std::mem::replace(&mut self.next.borrow_mut().is_due, true) {
+            self.wake();
+        }
     }
 
     pub fn add(&self, entry: Entry, payload: Bytes) {
         self.next.borrow_mut().entries.push((entry, payload));
-        self.wake();
+        self.force();
     }
 }
 
@@ -112,7 +113,20 @@ impl Shard {
     pub(super) fn enlist(&self, slot: &Rc<Slot>) {
         if !slot.dirty.replace(true) {
             self.commits.next.borrow_mut().dirty.push(slot.clone());
-            self.commits.wake();
+        }
+        self.commits.force();
+    }
+
+    /// The same for a change, of so many bytes, that can wait for a commit that is made anyway, or for a quiet moment.
+    pub(super) fn enlist_lazily(&self, slot: &Rc<Slot>, bytes: u64) {
+        if !slot.dirty.replace(true) {
+            self.commits.next.borrow_mut().dirty.push(slot.clone());
+            self.commits.unsealed.notify_one();
+        }
+        self.commits.waiting_bytes.update(|waiting| waiting + bytes);
+        if self.commits.waiting_bytes.get() >= self.shared.settings.tuning.write_bytes {
+            self.commits.force();
+            self.throttle();
         }
     }
 
@@ -122,6 +136,7 @@ impl Shard {
             return;
         }
         if self.commits.next.borrow().has_work() {
+            self.commits.force();
             return self.commits.next.borrow_mut().waiters.push(Box::new(then));
         }
         if let Some(waiters) = &mut *self.commits.in_flight.borrow_mut() {
@@ -147,7 +162,7 @@ impl Shard {
         let shard = self.clone();
         spawn_local(async move {
             while !shard.shared.failure.initialized() {
-                if !shard.commits.next.borrow().has_work() {
+                if !shard.commits.next.borrow().is_due {
                     shard.commits.work.notified().await;
                 } else if shard.commit(&mut journal).await.is_err() {
                     break;
@@ -233,6 +248,11 @@ impl Shard {
             let (_, open) = log.open_at(append.base).expect("it was open a moment ago");
             frame.push(Entry::Append(*append), (range.end - range.start) as usize, open.tail.parts(range));
         }
+        for slot in dirty.iter().filter(|slot| !slot.deleted.get()) {
+            if let Some(note) = slot.log.borrow_mut().unjournalled.take().map(|note| note.encode()) {
+                frame.push(Entry::Note(slot.id), note.len(), [&note[..]]);
+            }
+        }
         Commit { weight: weight + frame.size(), frame, appends, direct }
     }
 
@@ -252,7 +272,7 @@ impl Shard {
             let before = self.commits.count.get();
             tokio::time::sleep(SEAL_AFTER).await;
             let idle = before == self.commits.count.get() && self.commits.in_flight.borrow().is_none();
-            if idle && before != self.commits.sealed.get() {
+            if (idle && before != self.commits.sealed.get()) || self.commits.next.borrow().has_work() {
                 self.commits.force();
             }
         }

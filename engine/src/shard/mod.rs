@@ -10,6 +10,7 @@ mod commit;
 mod compaction;
 mod groups;
 mod lookup;
+mod queues;
 mod read;
 mod recover;
 mod space;
@@ -28,6 +29,7 @@ use tokio::sync::{Mutex, Notify, Semaphore, SetOnce, mpsc};
 
 pub use groups::group_log;
 pub use lookup::{Located, Seek, Status};
+pub(crate) use queues::Input;
 pub use read::{Chunk, Fetched, ReadError, Want, Watch};
 pub use space::Usage;
 pub use state::decode_records;
@@ -93,7 +95,7 @@ impl Shared {
 
     /// Worked out, never stored, so the number of shards may change from one run to the next.
     pub fn owner(&self, log: LogId) -> usize {
-        (log.0 % self.links.len() as u64) as usize
+        (log.family() % self.links.len() as u64) as usize
     }
 
     /// A random number for one purpose. Ids that clients see tell nothing of the secrets drawn from the same seed.
@@ -159,6 +161,7 @@ pub(crate) struct Shard {
     background: Semaphore,
     reading: Semaphore,
     coordinators: RefCell<Vec<Rc<groups::Host>>>,
+    queues: queues::Queues,
     /// Only the owner of the catalog's log has this.
     catalog_writer: Mutex<Option<catalog::Writer>>,
 }
@@ -178,6 +181,7 @@ impl Shard {
             background: Semaphore::new(BACKGROUND_FILES),
             reading: Semaphore::new(READ_FILES),
             coordinators: RefCell::default(),
+            queues: queues::Queues::default(),
             catalog_writer: Mutex::default(),
         });
         while let Some(Mail::Job(job)) = mailbox.recv().await {

@@ -120,6 +120,10 @@ pub(super) struct Readers {
 }
 
 impl Readers {
+    pub fn note_read(&mut self, now_ms: i64) {
+        self.last_read_ms = Some(now_ms);
+    }
+
     pub fn are_about(&self, now_ms: i64) -> bool {
         self.last_read_ms.is_some_and(|last| now_ms - last < READERS_GONE_MS)
     }
@@ -161,7 +165,7 @@ impl Shard {
         for want in wants {
             let slot = self.readable(want.log);
             if let Ok(slot) = &slot {
-                slot.readers.borrow_mut().last_read_ms = Some(now_ms);
+                slot.readers.borrow_mut().note_read(now_ms);
                 watch.iter().for_each(|watch| slot.watch(watch));
             }
             let mut result = match slot {

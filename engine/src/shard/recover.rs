@@ -14,7 +14,7 @@ use crate::directory::Manifest;
 use crate::disk::File;
 use crate::journal::{Remains, Replay, Writer};
 use crate::log::{Log, LogId, Outline};
-use crate::{Engine, Error};
+use crate::{Engine, Error, routing};
 
 type Share = Vec<(LogId, Arc<TopicConfig>, Option<Remains>)>;
 
@@ -35,7 +35,7 @@ impl Shard {
         let catalog = self.open_catalog(slot, last.cluster).await?;
         let mut on_disk =
             names.iter().filter_map(|name| name.parse().ok().map(LogId)).chain(replay.logs.keys().copied());
-        if let Some(log) = on_disk.find(|log| log.0 >= catalog.used_logs().end) {
+        if let Some(log) = on_disk.find(|log| log.family() >= catalog.used_logs().end) {
             return Err(Error::Unreadable {
                 path: self.shared.directory.log(log),
                 what: "the catalog has never heard of this log",
@@ -64,6 +64,10 @@ impl Shard {
             directory.remove_other_journals(volume, &run)
         });
         job.await?;
+        // Every queue exists before any acts, since one may have dead letters for another.
+        let handle = engine.clone();
+        engine.on_all(|shard| async move { shard.restore_queues(handle) }).await?;
+        engine.change_topology(routing::Change::DropTransient).await?.expect("dropping cannot be refused");
         engine.on_all(|shard| shard.start_serving()).await?;
         Ok(lock)
     }
@@ -71,8 +75,10 @@ impl Shard {
     fn share_out(&self, mut remains: BTreeMap<LogId, Remains>) -> Vec<Share> {
         let (catalog, internal) = (self.shared.catalog(), TopicConfig::internal());
         let partitions = catalog.topics().flat_map(|topic| topic.logs.iter().map(|&log| (log, &topic.config)));
+        let is_live = |log: &LogId| log.queue().is_some_and(|(queue, _)| catalog.topology.queue(queue).is_some());
+        let levels: Vec<_> = remains.keys().copied().filter(is_live).collect();
         let mut shares = vec![Share::new(); self.shared.links.len()];
-        for (log, config) in GROUP_LOGS.map(|log| (LogId(log), &internal)).chain(partitions) {
+        for (log, config) in GROUP_LOGS.map(LogId).chain(levels).map(|log| (log, &internal)).chain(partitions) {
             shares[self.shared.owner(log)].push((log, config.clone(), remains.remove(&log)));
         }
         shares
@@ -131,5 +137,6 @@ impl Shard {
         self.measure_space().await;
         self.start_upkeep();
         self.start_coordinators();
+        self.start_queues();
     }
 }

@@ -58,6 +58,7 @@ impl Shard {
                 });
             }
         }
+        self.tend_queues();
         self.checkpoint_if_stale();
     }
 
@@ -146,7 +147,9 @@ impl Shard {
             let path = self.shared.directory.log(log);
             match self.slot(log) {
                 Some(slot) if slot.damaged.is_none() => self.sweep_log(&slot).await,
-                None if used.contains(&log.0) => {
+                None if used.contains(&log.family())
+                    && !log.queue().is_some_and(|(queue, _)| self.hosts_queue(queue)) =>
+                {
                     self.note_removal(self.disk.run(move |volume| volume.remove_dir(&path)).await)
                 }
                 _ => {}

@@ -38,8 +38,12 @@ impl Shard {
         let tuning = &self.shared.settings.tuning;
         let is_due = || {
             let mut log = slot.log.borrow_mut();
-            let active = log.active().base;
+            let (active, unsettled_bytes) = (log.active().base, log.ledger.bytes);
             let (summary, open) = log.open_segments().next().expect("the active segment is open");
+            // A shallow queue's segments will most likely be settled before a checkpoint asks for them.
+            if slot.id.queue().is_some() && open.allocated.is_none() && unsettled_bytes < 16 * tuning.write_bytes {
+                return false;
+            }
             let waiting = block_floor(open.committed).saturating_sub(open.written);
             let wants_room =
                 summary.size >= tuning.direct_bytes && self.allocation_wanted(summary.size, open.allocated).is_some();

@@ -24,6 +24,7 @@ fn describe(error: ReadError) -> String {
 
 pub async fn everything(life: &Life) -> Verdict {
     topics(life)?;
+    crate::queues::audit(life).await?;
     let mut damage = Ok(());
     for topic in life.engine.catalog().topics() {
         for (index, &log) in topic.logs.iter().enumerate() {

@@ -26,6 +26,7 @@ pub enum Ending {
 pub struct World {
     pub machine: Machine,
     pub crashes: u64,
+    pub has_queues: bool,
     model: Rc<RefCell<Model>>,
     dice: fastrand::Rng,
     now_ms: i64,
@@ -43,7 +44,14 @@ pub struct Life {
 impl World {
     pub fn new(seed: u64) -> Self {
         let dice = fastrand::Rng::with_seed(seed).fork();
-        Self { machine: Machine::new(seed), crashes: 0, model: Rc::default(), dice, now_ms: 1_800_000_000_000 }
+        Self {
+            machine: Machine::new(seed),
+            crashes: 0,
+            has_queues: false,
+            model: Rc::default(),
+            dice,
+            now_ms: 1_800_000_000_000,
+        }
     }
 
     pub fn acknowledged(&self) -> u64 {
@@ -51,7 +59,7 @@ impl World {
     }
 
     pub fn any_ending(&mut self) -> Ending {
-        let reach = self.dice.choice([40, 150, 300]).unwrap();
+        let reach = self.dice.choice([40, 150, if self.has_queues { 500 } else { 300 }]).unwrap();
         let step = self.dice.u64(..reach);
         match self.dice.u8(..10) {
             0..5 => Ending::PowerCut(step),
@@ -68,11 +76,11 @@ impl World {
             Ending::DiskError(step) => faults.error_at_step = Some(step),
             Ending::Stop => {}
         });
-        let (machine, dice) = (self.machine.clone(), self.dice.fork());
+        let (machine, dice, has_queues) = (self.machine.clone(), self.dice.fork(), self.has_queues);
         let outcome = self.run(async |started| {
             let life = started.map_err(|error| error.to_string())?;
             audit::everything(&life).await?;
-            work::run(&life, dice, matches!(ending, Ending::Squeeze(_))).await?;
+            work::run(&life, dice, matches!(ending, Ending::Squeeze(_)), has_queues).await?;
             if ending == Ending::Stop { life.engine.stop().await.map_err(|error| error.to_string()) } else { Ok(()) }
         });
         // Once the machine has failed, so may any call. But nothing excuses a wrong answer, and those were fatal.
@@ -162,5 +170,7 @@ impl World {
 }
 
 pub fn is_outage(fault: &str) -> bool {
-    ["the power is off", "Input/output error", "the broker is stopping"].iter().any(|sign| fault.contains(sign))
+    ["the power is off", "Input/output error", "the broker is stopping", "queue cannot be read"]
+        .iter()
+        .any(|sign| fault.contains(sign))
 }

@@ -6,6 +6,7 @@
 mod audit;
 mod life;
 mod model;
+mod queues;
 mod work;
 
 use std::path::Path;
@@ -53,6 +54,14 @@ fn crash_schedule(world: &mut World) -> Verdict {
 #[test]
 fn crashes_failed_writes_and_full_disks_lose_and_invent_nothing() {
     for_each_seed(300, crash_schedule);
+}
+
+#[test]
+fn no_confirmed_message_is_lost_with_priorities_expiry_and_dead_letters() {
+    for_each_seed(200, |world| {
+        world.has_queues = true;
+        crash_schedule(world)
+    });
 }
 
 #[test]

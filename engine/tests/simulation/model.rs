@@ -14,6 +14,7 @@ pub struct Model {
     pub maybe_created: BTreeSet<String>,
     pub producer_ids: BTreeSet<i64>,
     pub logs_seen: BTreeSet<LogId>,
+    pub queues: crate::queues::Model,
     pub acknowledged: u64,
 }
 

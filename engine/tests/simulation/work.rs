@@ -11,9 +11,9 @@ use millrun_engine::log::{AppendError, LogId};
 use millrun_engine::{ReadError, Want};
 use tokio::task::JoinSet;
 
-use crate::Verdict;
 use crate::life::Life;
 use crate::model::Sent;
+use crate::{Verdict, queues};
 
 const ACTIONS: usize = 50;
 const NAMES: [&str; 2] = ["first", "second"];
@@ -22,7 +22,10 @@ pub fn text(error: impl ToString) -> String {
     error.to_string()
 }
 
-pub async fn run(life: &Life, mut dice: Rng, squeeze: bool) -> Verdict {
+pub async fn run(life: &Life, mut dice: Rng, squeeze: bool, has_queues: bool) -> Verdict {
+    if has_queues {
+        queues::declare(life).await?;
+    }
     for name in NAMES {
         if life.engine.catalog().topic(name).is_none() {
             create(life.clone(), name, dice.fork()).await?;
@@ -48,6 +51,8 @@ pub async fn run(life: &Life, mut dice: Rng, squeeze: bool) -> Verdict {
             0 if !std::mem::replace(&mut recreated, true) => drop(tasks.spawn_local(recreate(client, own_dice))),
             0..3 => drop(tasks.spawn_local(trim(client, log, own_dice))),
             3..8 => drop(tasks.spawn_local(commit(client, log))),
+            8..12 | 30..38 if has_queues => drop(tasks.spawn_local(queues::consume(client, own_dice))),
+            14..30 if has_queues => drop(tasks.spawn_local(queues::publish(client, own_dice))),
             8..16 => drop(tasks.spawn_local(read(client, log, own_dice))),
             _ => {
                 // A full disk may hold producers back until there is room, which this very loop has to make.

@@ -34,6 +34,7 @@ impl Dump {
                 self.printer.print(&match entry {
                     Entry::Append(append) => Line::Append { append, bytes },
                     Entry::Start { log, offset } => Line::Start { log, offset },
+                    Entry::Note(log) => Line::Note { log, bytes },
                     Entry::Image(log) => {
                         let image = Image::decode(&payload).unwrap_or_default();
                         Line::Image {

@@ -138,6 +138,10 @@ pub enum Line<'a> {
         segments: usize,
         bytes: usize,
     },
+    Note {
+        log: LogId,
+        bytes: usize,
+    },
     Start {
         log: LogId,
         offset: u64,
@@ -308,6 +312,7 @@ impl Printer {
             Line::Image { log, start, end, segments, bytes } => {
                 write!(out, "  image log={log} start={start} end={end} segments={segments} bytes={bytes}")?;
             }
+            Line::Note { log, bytes } => write!(out, "  note log={log} bytes={bytes}")?,
             Line::Start { log, offset } => write!(out, "  start log={log} offset={offset}")?,
             Line::Index { start, end, segment_bytes } => {
                 write!(out, "index start={start} end={end} segment_bytes={segment_bytes}")?

@@ -1,5 +1,7 @@
 //! The handle through which any thread uses the engine. Each call sends one message to each shard that it involves.
 
+mod queues;
+
 use std::rc::Rc;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
@@ -204,19 +206,24 @@ impl Engine {
     /// Their answers come when they are durable.
     pub async fn append(&self, batches: Vec<(LogId, Valid)>) -> Pending<Result<Appended, AppendError>> {
         for (log, _) in &batches {
-            let link = &self.0.shared.links[self.0.shared.owner(*log)];
-            while link.throttled.load(Ordering::Acquire) {
-                let lifted = link.unthrottled.notified();
-                if link.throttled.load(Ordering::Acquire) {
-                    lifted.await;
-                }
-            }
+            self.keep_pace(*log).await;
         }
         let work = |shard: &Rc<Shard>, batches: Vec<(LogId, Valid)>, reply: oneshot::Sender<_>| {
             let outcomes = shard.append_many(batches);
             shard.after_commit(move || drop(reply.send(outcomes)));
         };
         self.scatter(batches, |(log, _)| *log, work).await
+    }
+
+    /// Waits while the disk is behind at a log's shard.
+    async fn keep_pace(&self, log: LogId) {
+        let link = &self.0.shared.links[self.0.shared.owner(log)];
+        while link.throttled.load(Ordering::Acquire) {
+            let lifted = link.unthrottled.notified();
+            if link.throttled.load(Ordering::Acquire) {
+                lifted.await;
+            }
+        }
     }
 
     /// Reads durable records, about `max_bytes` of them in all: each shard gives its first batch whole.

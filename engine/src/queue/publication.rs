@@ -1,0 +1,104 @@
+//! Messages on their way to queues: routed where they were received, and then sent in one piece to each shard.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use tokio::sync::oneshot;
+
+use crate::batch::{Builder, Valid};
+use crate::log::AppendError;
+use crate::message::{Message, Properties, without_bcc};
+use crate::routing::{Queue, QueueId, QueueKind, Refusal, Vhost};
+use crate::{Appended, Pending, Stopped};
+
+/// Messages are gathered into batches of about this size.
+pub(crate) const BATCH_BYTES: usize = 128 << 10;
+
+/// What one queue gets of a publication.
+pub(crate) struct Share {
+    pub queue: Arc<Queue>,
+    /// Each message's index, and its level in this queue.
+    pub messages: Vec<(u32, u8)>,
+    /// Whether the answer must wait for stable storage.
+    pub is_durable: bool,
+}
+
+#[derive(Default)]
+pub struct Publication {
+    pub(crate) messages: Vec<Message>,
+    pub(crate) shares: FxHashMap<QueueId, Share>,
+    bytes: usize,
+}
+
+impl Publication {
+    /// Routes a message, which takes the next index. False if no queue wants it.
+    pub fn add(&mut self, vhost: &Vhost, message: Message, properties: &Properties<'_>) -> Result<bool, Refusal> {
+        let mut queues = Vec::new();
+        vhost.route(message.parts(), properties, &mut queues)?;
+        self.add_to(&queues, without_bcc(&message, properties).unwrap_or(message), properties);
+        Ok(!queues.is_empty())
+    }
+
+    pub(crate) fn add_to(&mut self, queues: &[&Arc<Queue>], message: Message, properties: &Properties<'_>) {
+        for &queue in queues {
+            let fresh = || Share { queue: queue.clone(), messages: Vec::new(), is_durable: false };
+            let share = self.shares.entry(queue.id).or_insert_with(fresh);
+            share.messages.push((self.messages.len() as u32, queue.rules.level(properties.priority)));
+            let outlives_restart = queue.durable && queue.owner.is_none();
+            share.is_durable |= outlives_restart && (properties.is_persistent() || queue.kind != QueueKind::Classic);
+        }
+        self.bytes += message.size();
+        self.messages.push(message);
+    }
+
+    pub fn len(&self) -> usize {
+        self.messages.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.messages.is_empty()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+}
+
+impl Share {
+    /// A stream's share as batches for its topic, each with the indexes of its messages.
+    pub fn topic_batches(&self, messages: &[Message], now_ms: i64) -> Vec<(Valid, Vec<u32>)> {
+        let (mut batches, mut builder, mut indexes) = (Vec::new(), Builder::default(), Vec::new());
+        for (at, &(index, _)) in self.messages.iter().enumerate() {
+            messages[index as usize].parts().push_to_topic(&mut builder, now_ms);
+            indexes.push(index);
+            if builder.size() >= BATCH_BYTES || at + 1 == self.messages.len() {
+                batches.push((builder.finish_valid(), std::mem::take(&mut indexes)));
+            }
+        }
+        batches
+    }
+}
+
+/// The answers that queues owe a publication.
+pub struct Confirms {
+    /// Each has the indexes that its queue refused.
+    pub(crate) queues: Vec<oneshot::Receiver<Vec<u32>>>,
+    pub(crate) streams: Option<(Pending<Result<Appended, AppendError>>, Vec<Vec<u32>>)>,
+}
+
+impl Confirms {
+    /// Resolves once all is durable that must be, with the indexes, in order, of the messages that some queue refused.
+    pub async fn wait(self) -> Result<Vec<u32>, Stopped> {
+        let mut refused = Vec::new();
+        for queue in self.queues {
+            refused.extend(queue.await.map_err(|_| Stopped)?);
+        }
+        if let Some((pending, indexes)) = self.streams {
+            let failed = pending.wait().await?.into_iter().zip(indexes).filter(|(outcome, _)| outcome.is_err());
+            refused.extend(failed.flat_map(|(_, indexes)| indexes));
+        }
+        refused.sort_unstable();
+        refused.dedup();
+        Ok(refused)
+    }
+}
