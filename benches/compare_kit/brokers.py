@@ -71,7 +71,7 @@ def started(name: str, millrun: Path, scratch: Path, properties: list[str]) -> I
     command: list[str | Path]
     if name == "millrun":
         command = [millrun, "serve", "--json", "--data-dir", directory]
-        command += ["--kafka", f"127.0.0.1:{port}", "--http", "127.0.0.1:0"]
+        command += ["--kafka", f"127.0.0.1:{port}", "--amqp", "127.0.0.1:0", "--http", "127.0.0.1:0"]
     else:
         syncing = ["log.flush.interval.messages=1"] if name == "kafka-sync" else []
         command = [

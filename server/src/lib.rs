@@ -7,6 +7,7 @@ mod net;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use millrun_engine::Engine;
 
@@ -16,22 +17,30 @@ pub use net::{Address, ListenError};
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub kafka: Address,
+    pub amqp: Address,
     pub http: Address,
     /// What Kafka clients are told to connect to. By default, the address that they reached.
     pub advertise: Option<Address>,
     /// Whether to listen beyond loopback although nobody has to log in.
     pub allow_anonymous: bool,
     pub request_bytes_max: usize,
+    /// For the body of an AMQP message.
+    pub message_bytes_max: usize,
+    /// How long an AMQP delivery may stay unacknowledged, unless its queue or consumer says. Zero is for ever.
+    pub consumer_timeout: Duration,
 }
 
 impl Default for Settings {
     fn default() -> Self {
         Self {
             kafka: Address { host: "127.0.0.1".into(), port: 9092 },
+            amqp: Address { host: "127.0.0.1".into(), port: 5672 },
             http: Address { host: "127.0.0.1".into(), port: 15672 },
             advertise: None,
             allow_anonymous: false,
             request_bytes_max: 100 << 20,
+            message_bytes_max: 16 << 20,
+            consumer_timeout: Duration::from_secs(30 * 60),
         }
     }
 }
@@ -44,12 +53,14 @@ struct Broker {
     requests: net::Budget,
     /// For fetched records that are being sent. They have their own, so producers cannot starve consumers.
     replies: net::Budget,
+    requesters: amqp::Requesters,
 }
 
 /// Where the server listens, with any port 0 resolved.
 #[derive(Clone, Copy, Debug)]
 pub struct Addresses {
     pub kafka: SocketAddr,
+    pub amqp: SocketAddr,
     pub http: SocketAddr,
 }
 
@@ -57,25 +68,31 @@ pub struct Addresses {
 pub struct Server {
     settings: Settings,
     kafka: net::Bound,
+    amqp: net::Bound,
     http: net::Bound,
 }
 
 impl Server {
     pub fn bind(settings: Settings) -> Result<Self, ListenError> {
         let bind = |address, flag| net::Bound::new(address, flag, settings.allow_anonymous);
-        Ok(Self { kafka: bind(&settings.kafka, "--kafka")?, http: bind(&settings.http, "--http")?, settings })
+        let (kafka, amqp) = (bind(&settings.kafka, "--kafka")?, bind(&settings.amqp, "--amqp")?);
+        Ok(Self { kafka, amqp, http: bind(&settings.http, "--http")?, settings })
     }
 
-    /// Opens the ports. Kafka connections run on the engine's shards. Accepting and HTTP run on the caller's
-    /// runtime, until it ends.
+    /// Opens the ports. Kafka and AMQP connections run on the engine's shards. Accepting and HTTP run on the
+    /// caller's runtime, until it ends.
     pub fn serve(self, engine: Engine) -> Result<Addresses, ListenError> {
         let ((kafka, kafka_address), (http, http_address)) = (self.kafka.listen()?, self.http.listen()?);
-        let addresses = Addresses { kafka: kafka_address, http: http_address };
+        let (amqp, amqp_address) = self.amqp.listen()?;
+        let addresses = Addresses { kafka: kafka_address, amqp: amqp_address, http: http_address };
         let share = engine.settings().memory_bytes as usize / 6;
         let (requests, replies) = (net::Budget::new(share), net::Budget::new(share));
-        let broker = Arc::new(Broker { engine: engine.clone(), settings: self.settings, requests, replies });
+        let (settings, requesters) = (self.settings, amqp::Requesters::default());
+        let broker = Arc::new(Broker { engine: engine.clone(), settings, requests, replies, requesters });
         tokio::spawn(http::serve(http, broker.clone(), addresses));
-        tokio::spawn(net::accept(kafka, engine, move |stream| kafka::serve(stream, broker)));
+        let (places, for_amqp) = (net::Places::within_descriptor_limit(), broker.clone());
+        tokio::spawn(net::accept(amqp, places.clone(), engine.clone(), move |stream| amqp::serve(stream, for_amqp)));
+        tokio::spawn(net::accept(kafka, places, engine, move |stream| kafka::serve(stream, broker)));
         Ok(addresses)
     }
 }

@@ -24,6 +24,8 @@ Examples:
 
 Each flag is also a MILLRUN_* variable and a key of the config file. Flags win over variables, which win over the file.";
 
+/// As on RabbitMQ.
+const MESSAGE_BYTES_MAX: u64 = 512 << 20;
 const MEMORY_BYTES_MIN: u64 = 32 << 20;
 /// For each core. More buys nothing: the journal and the cache stop growing.
 const MEMORY_BYTES_DEFAULT: u64 = 768 << 20;
@@ -48,6 +50,9 @@ pub struct Args {
         help_heading = "Network"
     )]
     kafka: Address,
+    /// Where to listen for AMQP clients
+    #[arg(long, env = "MILLRUN_AMQP", value_name = "ADDR", default_value = "127.0.0.1:5672", help_heading = "Network")]
+    amqp: Address,
     /// Where to listen for HTTP
     #[arg(
         long,
@@ -108,6 +113,13 @@ pub struct Args {
     /// How long committed offsets outlive their use
     #[arg(long, env = "MILLRUN_OFFSETS_RETENTION", value_name = "TIME", default_value = "7d", value_parser = parse_duration, help_heading = "Groups")]
     offsets_retention: Duration,
+
+    /// The largest body of an AMQP message, up to 512MiB
+    #[arg(long, env = "MILLRUN_MAX_MESSAGE", value_name = "SIZE", default_value = "16MiB", value_parser = parse_message_size, help_heading = "Queues")]
+    max_message: u64,
+    /// How long a delivery may stay unacknowledged before its channel is closed; 0s is for ever
+    #[arg(long, env = "MILLRUN_CONSUMER_TIMEOUT", value_name = "TIME", default_value = "30m", value_parser = parse_duration, help_heading = "Queues")]
+    consumer_timeout: Duration,
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -123,6 +135,11 @@ fn parse_retention(text: &str) -> Result<i64, String> {
     if text == "forever" { Ok(-1) } else { Ok(parse_duration(text)?.as_millis().try_into().unwrap_or(i64::MAX)) }
 }
 
+fn parse_message_size(text: &str) -> Result<u64, String> {
+    let size = parse_size(text)?;
+    if size <= MESSAGE_BYTES_MAX { Ok(size) } else { Err(format!("the most is {}", units::size(MESSAGE_BYTES_MAX))) }
+}
+
 pub fn parse_assignment(text: &str) -> Result<(String, String), String> {
     text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("expected NAME=VALUE".into())
 }
@@ -130,6 +147,7 @@ pub fn parse_assignment(text: &str) -> Result<(String, String), String> {
 #[derive(Serialize)]
 struct Ready {
     kafka: SocketAddr,
+    amqp: SocketAddr,
     http: SocketAddr,
     data_dir: String,
     shards: usize,
@@ -169,6 +187,7 @@ pub fn run(args: Args, output: Output) -> Result<()> {
 fn announce(engine: &Engine, addresses: millrun_server::Addresses, output: Output) -> Result<()> {
     let ready = Ready {
         kafka: addresses.kafka,
+        amqp: addresses.amqp,
         http: addresses.http,
         data_dir: engine.settings().directory.display().to_string(),
         shards: engine.shards(),
@@ -177,7 +196,8 @@ fn announce(engine: &Engine, addresses: millrun_server::Addresses, output: Outpu
     };
     let printed = output.print(&ready, |out| {
         writeln!(out, "Millrun {} is ready", env!("CARGO_PKG_VERSION"))?;
-        writeln!(out, "  Kafka   {}\n  HTTP    http://{}\n  data    {}", ready.kafka, ready.http, ready.data_dir)?;
+        writeln!(out, "  Kafka   {}\n  AMQP    {}", ready.kafka, ready.amqp)?;
+        writeln!(out, "  HTTP    http://{}\n  data    {}", ready.http, ready.data_dir)?;
         writeln!(out, "  shards  {}, on {}, with {} of memory", ready.shards, ready.io, units::size(ready.memory_bytes))
     });
     printed.or_else(|failure| if matches!(failure, Failure::PipeClosed) { Ok(()) } else { Err(failure) })
@@ -194,10 +214,13 @@ impl Args {
     fn server_settings(&self) -> millrun_server::Settings {
         millrun_server::Settings {
             kafka: self.kafka.clone(),
+            amqp: self.amqp.clone(),
             http: self.http.clone(),
             advertise: self.advertise.clone(),
             allow_anonymous: self.allow_anonymous,
             request_bytes_max: self.max_request as usize,
+            message_bytes_max: self.max_message as usize,
+            consumer_timeout: self.consumer_timeout,
         }
     }
 

@@ -107,7 +107,7 @@ impl Shape {
 }
 
 /// Reads an age such as `7D`.
-pub(super) fn age_ms(text: &[u8]) -> Option<u64> {
+pub fn age_ms(text: &[u8]) -> Option<u64> {
     const DAY: u64 = 86_400;
     let (unit, count) = text.split_last()?;
     let units = [(b'Y', 365 * DAY), (b'M', 30 * DAY), (b'D', DAY), (b'h', 3600), (b'm', 60), (b's', 1)];

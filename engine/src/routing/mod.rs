@@ -20,6 +20,7 @@ mod topology;
 mod vhost;
 mod weighted;
 
+pub use arguments::age_ms;
 pub use binding::{Binding, Destination};
 pub use change::{Change, Changed};
 pub use exchange::{Exchange, ExchangeKind, ExchangeRecord};

@@ -25,7 +25,7 @@ pub(super) async fn show(State(site): State<Arc<Site>>) -> Reply<Value> {
         "product_name": "Millrun",
         "product_version": env!("CARGO_PKG_VERSION"),
         "cluster_name": encode_id(catalog.cluster),
-        "listeners": [listener("kafka", site.addresses.kafka, advertised), listener("http", site.addresses.http, None)],
+        "listeners": [listener("kafka", site.addresses.kafka, advertised), listener("amqp", site.addresses.amqp, None), listener("http", site.addresses.http, None)],
         "object_totals": {
             "topics": catalog.topics().count(),
             "partitions": catalog.topics().map(|topic| topic.logs.len()).sum::<usize>(),

@@ -21,6 +21,10 @@ impl Budget {
         Self(Arc::new(Pool { limit, used: 0.into(), freed: Notify::new(), overdraft: Arc::new(Semaphore::new(1)) }))
     }
 
+    pub fn limit(&self) -> usize {
+        self.0.limit
+    }
+
     pub fn is_spent(&self) -> bool {
         self.0.used.load(Ordering::SeqCst) >= self.0.limit
     }
@@ -45,6 +49,16 @@ impl Charge {
         self.budget.0.used.fetch_add(bytes, Ordering::SeqCst);
     }
 
+    pub fn set(&mut self, bytes: usize) {
+        let Some(surplus) = self.bytes.checked_sub(bytes) else { return self.add(bytes - self.bytes) };
+        self.bytes = bytes;
+        let pool = &self.budget.0;
+        let before = pool.used.fetch_sub(surplus, Ordering::SeqCst);
+        if before >= pool.limit && before - surplus < pool.limit {
+            pool.freed.notify_waiters();
+        }
+    }
+
     /// Waits until this charge may grow.
     pub async fn make_room(&mut self) {
         while self.overdraft.is_none() && self.budget.is_spent() {
@@ -61,10 +75,6 @@ impl Charge {
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        let pool = &self.budget.0;
-        let before = pool.used.fetch_sub(self.bytes, Ordering::SeqCst);
-        if before >= pool.limit && before - self.bytes < pool.limit {
-            pool.freed.notify_waiters();
-        }
+        self.set(0);
     }
 }

@@ -82,17 +82,30 @@ impl Bound {
     }
 }
 
+/// The connections that there is room for, on all listeners together.
+#[derive(Clone)]
+pub struct Places {
+    descriptors: u64,
+    free: Arc<Semaphore>,
+}
+
+impl Places {
+    /// The other descriptors are the engine's. Connections past this wait in the backlog.
+    pub fn within_descriptor_limit() -> Self {
+        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(1 << 24);
+        Self { descriptors, free: Arc::new(Semaphore::new((descriptors / 8 * 5) as usize)) }
+    }
+}
+
 /// Runs `serve` for each connection, on the shard that has the fewest.
 pub async fn accept<F>(
     listener: TcpListener,
+    Places { descriptors, free: places }: Places,
     engine: Engine,
     serve: impl FnOnce(TcpStream) -> F + Clone + Send + 'static,
 ) where
     F: Future<Output = ()> + 'static,
 {
-    // The other descriptors are the engine's. Connections past this wait in the backlog.
-    let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(1 << 24);
-    let places = Arc::new(Semaphore::new((descriptors / 8 * 5) as usize));
     let loads: Vec<_> = (0..engine.shards()).map(|_| Arc::new(())).collect();
     let mut has_warned = false;
     loop {

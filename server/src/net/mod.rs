@@ -6,6 +6,6 @@ mod receive;
 mod send;
 
 pub use budget::{Budget, Charge};
-pub use listen::{Address, Bound, ListenError, accept};
+pub use listen::{Address, Bound, ListenError, Places, accept};
 pub use receive::Receiver;
 pub use send::Outgoing;

@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 use millrun_engine::Chunk;
-use tokio::io::{AsyncWriteExt, Interest};
+use tokio::io::Interest;
+use tokio::net::TcpStream;
 use tokio::net::tcp::WriteHalf;
+use tokio::time::timeout;
 
 use super::Charge;
 
@@ -60,31 +62,47 @@ impl Outgoing {
     }
 
     pub async fn send(&mut self, socket: &mut WriteHalf<'_>) -> io::Result<()> {
-        self.close_tail();
-        while !self.chunks.is_empty() {
-            let mut sent = tokio::time::timeout(STALL_MAX, self.send_some(socket)).await??;
-            if sent == 0 {
-                return Err(io::ErrorKind::WriteZero.into());
-            }
-            while let Some(chunk) = self.chunks.pop_front_if(|chunk| chunk.bytes.len() <= sent) {
-                sent -= chunk.bytes.len();
-            }
-            if let Some(chunk) = self.chunks.front_mut() {
-                chunk.bytes.advance(sent);
-                chunk.file.iter_mut().for_each(|(_, position)| *position += sent as u64);
+        while self.len() > 0 {
+            tokio::task::consume_budget().await;
+            match self.try_send(socket.as_ref()) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    timeout(STALL_MAX, socket.writable()).await??
+                }
+                outcome => drop(outcome?),
             }
         }
         *self = Self::default();
         Ok(())
     }
 
-    async fn send_some(&self, socket: &mut WriteHalf<'_>) -> io::Result<usize> {
-        if let Chunk { bytes, file: Some((file, position)) } = &self.chunks[0] {
-            let (stream, source) = (socket.as_ref(), file.descriptor().expect("a server runs on real files"));
-            let send = || Ok(rustix::fs::sendfile(stream, source, Some(&mut { *position }), bytes.len())?);
-            return stream.async_io(Interest::WRITABLE, send).await;
+    /// Sends what the socket takes in one call, and says how much that was. There must be something to send.
+    pub fn try_send(&mut self, socket: &TcpStream) -> io::Result<usize> {
+        self.close_tail();
+        let sent = match &self.chunks[0] {
+            Chunk { bytes, file: Some((file, position)) } => {
+                let source = file.descriptor().expect("a server runs on real files");
+                let send = || Ok(rustix::fs::sendfile(socket, source, Some(&mut { *position }), bytes.len())?);
+                socket.try_io(Interest::WRITABLE, send)?
+            }
+            _ => {
+                let in_memory = self.chunks.iter().take_while(|chunk| chunk.file.is_none()).take(SLICES_MAX);
+                socket.try_write_vectored(&in_memory.map(|chunk| IoSlice::new(&chunk.bytes)).collect::<Vec<_>>())?
+            }
+        };
+        if sent == 0 {
+            return Err(io::ErrorKind::WriteZero.into());
         }
-        let in_memory = self.chunks.iter().take_while(|chunk| chunk.file.is_none()).take(SLICES_MAX);
-        socket.write_vectored(&in_memory.map(|chunk| IoSlice::new(&chunk.bytes)).collect::<Vec<_>>()).await
+        self.advance(sent);
+        Ok(sent)
+    }
+
+    fn advance(&mut self, mut sent: usize) {
+        self.chunked_bytes -= sent;
+        while let Some(chunk) = self.chunks.pop_front_if(|chunk| chunk.bytes.len() <= sent) {
+            sent -= chunk.bytes.len();
+        }
+        let Some(chunk) = self.chunks.front_mut() else { return *self = Self::default() };
+        chunk.bytes.advance(sent);
+        chunk.file.iter_mut().for_each(|(_, position)| *position += sent as u64);
     }
 }

@@ -97,9 +97,11 @@ fn pipelined_requests_take_effect_and_are_answered_in_order() {
 #[test]
 fn listening_beyond_loopback_is_refused() {
     let everywhere = || "0.0.0.0:0".parse().unwrap();
-    for settings in
-        [Settings { kafka: everywhere(), ..on_free_ports() }, Settings { http: everywhere(), ..on_free_ports() }]
-    {
+    for settings in [
+        Settings { kafka: everywhere(), ..on_free_ports() },
+        Settings { amqp: everywhere(), ..on_free_ports() },
+        Settings { http: everywhere(), ..on_free_ports() },
+    ] {
         assert!(matches!(Server::bind(settings), Err(ListenError::Exposed { .. })));
     }
 }

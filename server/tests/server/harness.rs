@@ -24,7 +24,8 @@ pub struct Broker {
 }
 
 pub fn on_free_ports() -> Settings {
-    Settings { kafka: "127.0.0.1:0".parse().unwrap(), http: "127.0.0.1:0".parse().unwrap(), ..Settings::default() }
+    let free = || "127.0.0.1:0".parse().unwrap();
+    Settings { kafka: free(), amqp: free(), http: free(), ..Settings::default() }
 }
 
 impl Broker {

@@ -34,7 +34,8 @@ impl OwnBroker {
         let directory = directory_on_disk()?;
         let log = tempfile::tempfile_in(&directory).context("could not make a file for the broker's log")?;
         let mut command = Command::new(std::env::current_exe().context("could not find this program")?);
-        command.args(["serve", "--kafka", "127.0.0.1:0", "--http", "127.0.0.1:0", "--json", "--data-dir"]);
+        command.args(["serve", "--kafka", "127.0.0.1:0", "--amqp", "127.0.0.1:0", "--http", "127.0.0.1:0"]);
+        command.args(["--json", "--data-dir"]);
         // In a group of its own it does not see Ctrl-C, and so does not fail the run before we can end it.
         command
             .arg(directory.path())

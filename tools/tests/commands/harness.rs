@@ -82,7 +82,8 @@ impl Broker {
     }
 
     pub fn start_with(adjust: impl FnOnce(&mut Command) -> &mut Command) -> Self {
-        let (directory, mut serve) = (directory(), millrun("serve --json --kafka 127.0.0.1:0 --http 127.0.0.1:0"));
+        let (directory, mut serve) =
+            (directory(), millrun("serve --json --kafka 127.0.0.1:0 --amqp 127.0.0.1:0 --http 127.0.0.1:0"));
         let mut process = Running(adjust(serve.current_dir(&directory)).spawn().unwrap());
         let ready = serde_json::from_str(&process.lines().next().expect("the broker starts")).unwrap();
         Self { process, ready, _directory: directory }

@@ -31,7 +31,7 @@ fn a_bad_config_file_is_refused_with_the_cause() {
         (b"\xff\xfem\0", "UTF-8"),
     ] {
         std::fs::write(place.path().join("bad.toml"), text).unwrap();
-        let mut serve = millrun("serve --kafka 127.0.0.1:0 --http 127.0.0.1:0 --config bad.toml");
+        let mut serve = millrun("serve --kafka 127.0.0.1:0 --amqp 127.0.0.1:0 --http 127.0.0.1:0 --config bad.toml");
         Outcome::of(serve.current_dir(&place), b"").fails(2, cause);
     }
 }

@@ -1,0 +1,315 @@
+//! One client's connection: the loop that reads, writes and keeps time, and what is undone when it ends.
+//!
+//! Deliveries, confirms and heartbeats go on while publishing is held up. Reading goes on while deliveries wait for
+//! a client that is busy writing.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use millrun_engine::queue::Holder;
+use rustc_hash::{FxHashMap, FxHashSet};
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+use tokio::time::{sleep, timeout};
+
+use super::channel::Channel;
+use super::codec::{Method, put_heartbeat};
+use super::fault::{End, Fault};
+use super::frames::Stop;
+use super::handshake::{FIRST_FRAME_MAX, handshake};
+use super::link::{Link, Output};
+use super::pressure::Shortage;
+use super::session::Session;
+use crate::Broker;
+
+const HANDSHAKE_MAX: Duration = Duration::from_secs(10);
+/// How long a client has to take its last frames, and to answer `connection.close`.
+const FAREWELL_MAX: Duration = Duration::from_secs(5);
+/// Deliveries are gathered up to this size for a write.
+const GATHER_BYTES: usize = 256 << 10;
+/// A client that leaves this much of the answers to its own frames unread is not read either.
+const ANSWER_BYTES_MAX: usize = 1 << 20;
+/// After moving this much in a turn, a connection lets the rest of its shard run.
+const TURN_BYTES: usize = 32 << 10;
+/// A client that reads nothing for this long is dropped.
+const STALL_MS_MAX: i64 = 60_000;
+const CHECK_MS: i64 = 10_000;
+const HOARDING_CHECK_MS: i64 = 1_000;
+/// A blocked connection looks again soon at first. The client is told only if that lasts.
+const BRIEF_BLOCK_CHECK_MS: i64 = 5;
+const BRIEF_BLOCK_MS: i64 = 100;
+
+pub struct Connection {
+    pub link: Link,
+    pub session: Session,
+    pub channels: FxHashMap<u16, Channel>,
+    /// Channels that the broker has closed, and whose frames it drops until the client agrees.
+    pub closing: FxHashSet<u16>,
+    /// Why the input was last left.
+    stop: Stop,
+    block: Option<Block>,
+    answer_bytes: usize,
+    heard_ms: i64,
+    wrote_ms: i64,
+    /// The last time that the socket took something, or there was nothing to give it.
+    unstalled_ms: i64,
+}
+
+struct Block {
+    since_ms: i64,
+    is_announced: bool,
+}
+
+pub(crate) async fn serve(socket: TcpStream, broker: Arc<Broker>) {
+    let Ok(peer) = socket.peer_addr() else { return };
+    let (mut link, mut out) = (Link::new(socket), Output { bytes: Default::default(), frame_max: FIRST_FRAME_MAX });
+    let end = match timeout(HANDSHAKE_MAX, handshake(&mut link, &mut out, &broker.engine)).await {
+        Err(_) => End::Dropped("the handshake took too long"),
+        Ok(Err(end)) => end,
+        Ok(Ok(terms)) => {
+            let mut connection = Connection::new(link, Session::new(broker, terms, out));
+            let Err(end) = connection.run().await;
+            connection.release_all().await;
+            (link, out) = (connection.link, connection.session.out);
+            end
+        }
+    };
+    let log = |reason: &str| tracing::info!("closed the AMQP connection from {peer}: {}", reason.escape_debug());
+    match &end {
+        End::Gone => return,
+        End::Dropped(reason) => return log(reason),
+        End::Requested => out.method(0, Method::ConnectionCloseOk),
+        End::Refused(fault) => {
+            log(&fault.text);
+            out.method(0, fault.close(0));
+        }
+    }
+    let _ = timeout(FAREWELL_MAX, farewell(link, out, matches!(end, End::Refused(_)))).await;
+}
+
+/// Closing a socket that has unread bytes resets it, and the client might then never see why. So this reads to the end.
+async fn farewell(mut link: Link, mut out: Output, awaits_agreement: bool) -> Result<(), End> {
+    link.write_all(&mut out).await?;
+    while awaits_agreement && let Ok(payload) = link.next_method(out.frame_max).await {
+        match Method::decode(&payload) {
+            Ok(Method::ConnectionCloseOk) => break,
+            Ok(Method::ConnectionClose { .. }) => {
+                out.method(0, Method::ConnectionCloseOk);
+                link.write_all(&mut out).await?;
+                break;
+            }
+            _ => {}
+        }
+    }
+    let _ = link.socket.shutdown().await;
+    loop {
+        link.consume(link.input.len());
+        link.read_more().await?;
+    }
+}
+
+impl Connection {
+    fn new(link: Link, session: Session) -> Self {
+        let (now_ms, (channels, closing)) = (session.now_ms, Default::default());
+        let (heard_ms, wrote_ms, unstalled_ms) = (now_ms, now_ms, now_ms);
+        let (stop, block, answer_bytes) = (Stop::Paused, None, 0);
+        Self { link, session, channels, closing, stop, block, answer_bytes, heard_ms, wrote_ms, unstalled_ms }
+    }
+
+    async fn run(&mut self) -> Result<std::convert::Infallible, End> {
+        let (mut alarm, mut alarm_ms) = (pin!(sleep(Duration::ZERO)), None);
+        loop {
+            let (mut event, mut landed, mut is_readable, mut is_due) = (None, None, false, false);
+            poll_fn(|context| {
+                let (takes_input, socket, session) = (self.takes_input(), &self.link.socket, &mut self.session);
+                let mut has_work = session.pipeline.is_posting() && session.pipeline.poll_posted(context).is_ready();
+                match self.stop {
+                    Stop::Starved if takes_input => is_readable = socket.poll_read_ready(context).is_ready(),
+                    Stop::Paused => has_work |= takes_input,
+                    Stop::Starved | Stop::Blocked(_) => {}
+                }
+                if session.out.bytes.len() < GATHER_BYTES
+                    && let Poll::Ready(next) = session.events.poll_recv(context)
+                {
+                    event = next;
+                }
+                if let Poll::Ready(next) = session.pipeline.poll_landed(context) {
+                    landed = Some(next);
+                }
+                has_work |= session.out.bytes.len() > 0 && socket.poll_write_ready(context).is_ready();
+                is_due = alarm.as_mut().poll(context).is_ready();
+                let is_ready = has_work || is_readable || is_due || event.is_some() || landed.is_some();
+                if is_ready { Poll::Ready(()) } else { Poll::Pending }
+            })
+            .await;
+
+            self.session.now_ms = self.session.engine().clock().steady();
+            while let Some(next) = event {
+                self.take_event(next);
+                event = (self.session.out.bytes.len() < GATHER_BYTES)
+                    .then(|| self.session.events.try_recv().ok())
+                    .flatten();
+            }
+            let before = self.session.out.bytes.len();
+            if let Some(landed) = landed {
+                let is_open =
+                    |holder| self.channels.get(&Channel::number_of(holder)).is_some_and(|it| it.holder == holder);
+                landed?.confirm(&mut self.session.out, is_open);
+            }
+            let read = if is_readable { self.link.read()? } else { 0 };
+            if read > 0 {
+                (self.heard_ms, self.stop) = (self.session.now_ms, Stop::Paused);
+            }
+            if self.takes_input() && (self.stop == Stop::Paused || is_due && self.stop != Stop::Starved) {
+                self.stop = self.take_frames().await?;
+                self.note_blocking()?;
+            }
+            self.answer_bytes += self.session.out.bytes.len() - before;
+            if is_due {
+                self.keep_time().await?;
+            }
+            if self.session.pressure.holds_much() {
+                self.session.wake_in(HOARDING_CHECK_MS);
+            }
+            self.flush().await;
+            let written = self.write()?;
+
+            if is_due || alarm_ms != Some(self.session.alarm_ms) {
+                alarm_ms = Some(self.session.alarm_ms);
+                alarm.as_mut().reset(self.session.engine().clock().instant(self.session.alarm_ms));
+            }
+            if read + written >= TURN_BYTES {
+                tokio::task::yield_now().await;
+            } else {
+                tokio::task::consume_budget().await;
+            }
+        }
+    }
+
+    fn takes_input(&self) -> bool {
+        self.session.pipeline.has_room() && self.answer_bytes < ANSWER_BYTES_MAX
+    }
+
+    fn write(&mut self) -> Result<usize, End> {
+        let (out, now_ms) = (&mut self.session.out, self.session.now_ms);
+        let written = if out.bytes.len() > 0 { self.link.write(out)? } else { 0 };
+        if written > 0 {
+            self.wrote_ms = now_ms;
+        }
+        if written > 0 || out.bytes.len() == 0 {
+            self.unstalled_ms = now_ms;
+        }
+        self.answer_bytes = self.answer_bytes.saturating_sub(written);
+        Ok(written)
+    }
+
+    /// Hands the engine what has gathered: publishes, then acknowledgements. If the disk is behind, both wait.
+    pub async fn flush(&mut self) {
+        let session = &mut self.session;
+        session.pipeline.post(&session.broker.engine, &session.broker.requests);
+        if poll_fn(|context| Poll::Ready(session.pipeline.poll_posted(context))).await.is_ready() {
+            session.commands.extend(session.settlements.drain());
+            while let Some(number) = session.settlements.channels.pop() {
+                self.channels.get_mut(&number).into_iter().for_each(|channel| channel.refill_prefetch(session));
+            }
+        }
+        for (queue, command) in session.commands.drain(..) {
+            session.broker.engine.tell_queue(queue, command).await;
+        }
+    }
+
+    /// As [`Self::flush`], waiting for the disk if need be.
+    async fn flush_all(&mut self) {
+        self.flush().await;
+        poll_fn(|context| self.session.pipeline.poll_posted(context)).await;
+        self.flush().await;
+    }
+
+    pub fn channel_of(&mut self, holder: Holder) -> Option<(&mut Channel, &mut Session)> {
+        let channel = self.channels.get_mut(&Channel::number_of(holder)).filter(|channel| channel.holder == holder)?;
+        Some((channel, &mut self.session))
+    }
+
+    /// Returns once all that the channel held is back in its queues.
+    pub async fn release_channel(&mut self, number: u16) {
+        self.flush_all().await;
+        if let Some(channel) = self.channels.remove(&number) {
+            channel.release(&mut self.session).await;
+        }
+    }
+
+    pub async fn fail_channel(&mut self, number: u16, fault: Fault) -> Result<(), End> {
+        if !fault.ends_only_its_channel() {
+            return Err(fault.into());
+        }
+        self.release_channel(number).await;
+        self.closing.insert(number);
+        self.session.out.method(number, fault.close(number));
+        Ok(())
+    }
+
+    async fn release_all(&mut self) {
+        self.flush_all().await;
+        for (_, channel) in self.channels.drain() {
+            channel.release(&mut self.session).await;
+        }
+        self.session.delete_exclusive_queues().await;
+    }
+
+    fn note_blocking(&mut self) -> Result<(), End> {
+        let session = &mut self.session;
+        let Stop::Blocked(shortage) = self.stop else {
+            if self.block.take().is_some_and(|block| block.is_announced) && session.terms.hears_of_blocking {
+                session.out.method(0, Method::ConnectionUnblocked);
+            }
+            return Ok(());
+        };
+        let block = self.block.get_or_insert(Block { since_ms: session.now_ms, is_announced: false });
+        if block.is_announced {
+            return if self.link.is_hung_up() { Err(End::Gone) } else { Ok(()) };
+        }
+        block.is_announced = shortage == Shortage::Disk || session.now_ms - block.since_ms >= BRIEF_BLOCK_MS;
+        if block.is_announced && session.terms.hears_of_blocking {
+            session.out.method(0, Method::ConnectionBlocked { reason: shortage.reason() });
+        }
+        session.wake_in(BRIEF_BLOCK_CHECK_MS);
+        Ok(())
+    }
+
+    /// Does what is due, and sets the next alarm.
+    async fn keep_time(&mut self) -> Result<(), End> {
+        // A client cannot be heard while it is not being read.
+        if self.stop != Stop::Starved || !self.takes_input() {
+            self.heard_ms = self.session.now_ms;
+        }
+        let session = &mut self.session;
+        let (now_ms, heartbeat_ms) = (session.now_ms, session.terms.heartbeat_ms);
+        session.alarm_ms = now_ms + CHECK_MS;
+        session.vhost(&session.engine().catalog())?;
+        if session.out.bytes.len() > 0 && now_ms - self.unstalled_ms > STALL_MS_MAX {
+            return Err(End::Dropped("the client has stopped reading"));
+        }
+        if heartbeat_ms > 0 {
+            if now_ms - self.heard_ms > 2 * heartbeat_ms {
+                return Err(End::Dropped("missed heartbeats from the client"));
+            }
+            if now_ms - self.wrote_ms >= heartbeat_ms / 2 && session.out.bytes.len() == 0 {
+                put_heartbeat(&mut session.out.bytes.tail);
+            }
+            session.wake_in(heartbeat_ms / 4);
+        }
+        if let Some(block) = &self.block {
+            session.wake_in(if block.is_announced { BRIEF_BLOCK_MS } else { BRIEF_BLOCK_CHECK_MS });
+        }
+        session.pressure.check_hoarding(now_ms, self.stop != Stop::Starved)?;
+
+        let overdue = |(&number, channel): (&u16, &mut Channel)| Some((number, channel.check_timeout(session).err()?));
+        for (number, fault) in Vec::from_iter(self.channels.iter_mut().filter_map(overdue)) {
+            self.fail_channel(number, fault).await?;
+        }
+        Ok(())
+    }
+}

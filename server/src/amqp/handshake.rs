@@ -1,0 +1,153 @@
+//! From the protocol header to `connection.open-ok`: who the client is, and on what terms it speaks.
+
+use std::sync::Arc;
+
+use millrun_engine::Engine;
+use millrun_engine::message::{EncodedTable, EncodedValue, Table, Value};
+
+use super::codec::{Method, PROTOCOL_HEADER};
+use super::fault::{ACCESS_REFUSED, CHANNEL_ERROR, COMMAND_INVALID, End, NOT_ALLOWED, Outcome, SYNTAX_ERROR, lossy};
+use super::link::{Link, Output};
+
+/// Clients choose their behaviour from `product` and `version`, so those name the RabbitMQ that Millrun stands in for.
+const RABBITMQ_VERSION: &str = "4.2.0";
+const CAPABILITIES: [&str; 9] = [
+    "authentication_failure_close",
+    "basic.nack",
+    "connection.blocked",
+    "consumer_cancel_notify",
+    "consumer_priorities",
+    "direct_reply_to",
+    "exchange_exchange_bindings",
+    "per_consumer_qos",
+    "publisher_confirms",
+];
+
+const CHANNEL_MAX: u16 = 2047;
+const HEARTBEAT_SECONDS: u16 = 60;
+const FRAME_MAX: u32 = 128 << 10;
+const FRAME_MIN: u32 = 4096;
+/// The largest frame from a client that has not yet logged in.
+pub const FIRST_FRAME_MAX: usize = 8192;
+
+pub struct Terms {
+    pub user: Vec<u8>,
+    pub vhost: Arc<str>,
+    pub channel_max: u16,
+    /// 0 is none.
+    pub heartbeat_ms: i64,
+    pub hears_of_cancels: bool,
+    pub hears_of_blocking: bool,
+}
+
+/// Leaves `connection.open-ok` in `out`, and the agreed frame size.
+pub async fn handshake(link: &mut Link, out: &mut Output, engine: &Engine) -> Result<Terms, End> {
+    while link.input.len() < PROTOCOL_HEADER.len() {
+        link.read_more().await?;
+    }
+    // RabbitMQ also takes 0-9's header to mean 0-9-1.
+    if !link.input.starts_with(PROTOCOL_HEADER) && !link.input.starts_with(b"AMQP\x01\x01\x00\x09") {
+        out.bytes.tail.extend_from_slice(PROTOCOL_HEADER);
+        link.write_all(out).await?;
+        return Err(End::Dropped("the client does not speak AMQP 0-9-1"));
+    }
+    link.consume(PROTOCOL_HEADER.len());
+    let (properties, mechanisms) = (&server_properties().to_bytes(), b"PLAIN AMQPLAIN");
+    out.method(0, Method::ConnectionStart { major: 0, minor: 9, properties, mechanisms, locales: b"en_US" });
+    link.write_all(out).await?;
+
+    let start = link.next_method(out.frame_max).await?;
+    let start = Method::decode(&start)?;
+    let Method::ConnectionStartOk { properties, mechanism, response, .. } = start else {
+        return Err(out_of_turn(start));
+    };
+    let capabilities = EncodedTable::parse(properties)?.get("capabilities").and_then(EncodedValue::as_table);
+    let can = |name| capabilities.and_then(|table| table.get(name)).is_some_and(|flag| flag.content() == [1]);
+    let Some(user) = log_in(mechanism, response)? else {
+        if !can("authentication_failure_close") {
+            return Err(End::Dropped("the login was refused"));
+        }
+        let reason = format!("Login was refused using authentication mechanism {}.", lossy(mechanism));
+        return Err(ACCESS_REFUSED.fault(reason).into());
+    };
+    out.method(
+        0,
+        Method::ConnectionTune { channel_max: CHANNEL_MAX, frame_max: FRAME_MAX, heartbeat: HEARTBEAT_SECONDS },
+    );
+    link.write_all(out).await?;
+
+    let (channel_max, heartbeat) = match Method::decode(&link.next_method(out.frame_max).await?)? {
+        Method::ConnectionTuneOk { channel_max, frame_max, heartbeat } => {
+            out.frame_max = agree("frame_max", frame_max, FRAME_MIN, FRAME_MAX)? as usize;
+            (agree("channel_max", channel_max.into(), 1, CHANNEL_MAX.into())? as u16, heartbeat)
+        }
+        other => return Err(out_of_turn(other)),
+    };
+
+    let open = link.next_method(out.frame_max).await?;
+    let open = Method::decode(&open)?;
+    let Method::ConnectionOpen { vhost } = open else { return Err(out_of_turn(open)) };
+    let known = str::from_utf8(vhost).ok().filter(|name| engine.catalog().topology.vhost(name).is_some());
+    let unknown = || NOT_ALLOWED.fault(format_args!("vhost {} not found", lossy(vhost))).caused_by(open.id());
+    let vhost = known.ok_or_else(unknown)?.into();
+    out.method(0, Method::ConnectionOpenOk);
+    Ok(Terms {
+        user: user.to_vec(),
+        vhost,
+        channel_max,
+        heartbeat_ms: i64::from(heartbeat) * 1000,
+        hears_of_cancels: can("consumer_cancel_notify"),
+        hears_of_blocking: can("connection.blocked"),
+    })
+}
+
+fn server_properties() -> Table {
+    let capabilities = CAPABILITIES.into_iter().map(|name| (name, Value::Bool(true))).collect();
+    let version = env!("CARGO_PKG_VERSION");
+    Table::from_iter([
+        ("capabilities", Value::Table(capabilities)),
+        ("cluster_name", "millrun".into()),
+        ("information", Value::text(format!("Millrun {version}, compatible with RabbitMQ {RABBITMQ_VERSION}"))),
+        ("millrun_version", version.into()),
+        ("platform", "Millrun".into()),
+        ("product", "RabbitMQ".into()),
+        ("version", RABBITMQ_VERSION.into()),
+    ])
+}
+
+/// The user, if the password is right.
+fn log_in<'a>(mechanism: &[u8], response: &'a [u8]) -> Outcome<Option<&'a [u8]>> {
+    let credentials = match mechanism {
+        b"PLAIN" => {
+            let mut fields = response.splitn(3, |&byte| byte == 0).skip(1);
+            fields.next().zip(fields.next())
+        }
+        b"AMQPLAIN" => {
+            let table = EncodedTable::parse(response)?;
+            let text = |name| table.get(name)?.as_text();
+            text("LOGIN").zip(text("PASSWORD"))
+        }
+        _ => return COMMAND_INVALID.refuse(format_args!("unknown authentication mechanism '{}'", lossy(mechanism))),
+    };
+    let (user, password) = credentials.ok_or_else(|| SYNTAX_ERROR.fault("the response has no user and password"))?;
+    Ok((user == b"guest" && password == b"guest").then_some(user))
+}
+
+/// A client that asks for no limit gets the broker's.
+fn agree(name: &str, asked: u32, least: u32, most: u32) -> Outcome<u32> {
+    let fault = match asked {
+        0 => return Ok(most),
+        _ if asked < least => format!("lower than the minimum allowed value ({least})"),
+        _ if asked > most => format!("higher than the maximum allowed value ({most})"),
+        _ => return Ok(asked),
+    };
+    NOT_ALLOWED.refuse(format_args!("negotiated {name} = {asked} is {fault}"))
+}
+
+/// What a method on channel 0 leads to when it is not the one that is due.
+pub fn out_of_turn(method: Method<'_>) -> End {
+    match method {
+        Method::ConnectionClose { .. } => End::Requested,
+        _ => CHANNEL_ERROR.fault(format_args!("unexpected method {}", method.name())).caused_by(method.id()).into(),
+    }
+}
