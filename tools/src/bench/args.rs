@@ -98,6 +98,9 @@ pub struct MessageArgs {
     /// Drop the files under the broker's data directory from the page cache before timing
     #[arg(long, value_name = "DIR", requires = "kafka")]
     pub evict: Option<PathBuf>,
+    /// Also report the latency of each stretch this long; at least 1s
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub interval: Option<Duration>,
     /// Have the broker keep this much of each partition
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     pub retention: Option<u64>,

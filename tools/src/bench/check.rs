@@ -1,6 +1,7 @@
 //! Reads the topic back and compares it with what was acknowledged: every key and value, at its offset, once.
 
 use millrun_engine::batch::{Batch, Malformed};
+use rustc_hash::FxHashMap;
 
 use super::consumer::read_to;
 use super::deck::Deck;
@@ -32,6 +33,8 @@ pub struct Allowed {
     pub strangers: bool,
     /// The oldest messages gone, to retention.
     pub deletion: bool,
+    /// Messages gone whose key comes again later.
+    pub compaction: bool,
 }
 
 impl Ledger {
@@ -74,11 +77,17 @@ fn differs(partition: impl std::fmt::Display, how: String) -> Failure {
     Failure::Check(format!("partition {partition}: {how}"))
 }
 
+fn not_as_sent(offset: u64) -> String {
+    format!("the message at offset {offset} is not the one that was sent")
+}
+
 struct Comparison {
     /// For each partition, newest first.
     unseen: Vec<Vec<Entry>>,
     /// Entries that the log jumped over. Only retention excuses that.
     passed_over: Vec<(usize, Entry)>,
+    /// For each partition, the keys that compaction removed and has yet to show again, and their last offsets.
+    owed: Vec<FxHashMap<Vec<u8>, u64>>,
     decks: Vec<Deck>,
     allowed: Allowed,
     same: u64,
@@ -88,7 +97,8 @@ struct Comparison {
 impl Comparison {
     fn new(mut unseen: Vec<Vec<Entry>>, decks: Vec<Deck>, allowed: Allowed) -> Self {
         unseen.iter_mut().for_each(|entries| entries.sort_by_key(|entry| std::cmp::Reverse(entry.offset)));
-        Self { unseen, passed_over: Vec::new(), decks, allowed, same: 0, scratch: Default::default() }
+        let owed = vec![FxHashMap::default(); unseen.len()];
+        Self { unseen, passed_over: Vec::new(), owed, decks, allowed, same: 0, scratch: Default::default() }
     }
 
     /// A broker may recompress a producer's batch, but keeps its bounds: idempotence depends on them.
@@ -96,6 +106,9 @@ impl Comparison {
         let (offset, unseen) = (found.header.base_offset(), &mut self.unseen[partition]);
         let damaged = |cause: Malformed| format!("the batch at offset {offset} is damaged: {cause}");
         found.verify().map_err(damaged)?;
+        if self.allowed.compaction {
+            return self.compacted(partition, found).map_err(damaged)?.map_or(Ok(()), |at| Err(not_as_sent(at)));
+        }
         while let Some(entry) = unseen.pop_if(|entry| entry.offset < offset) {
             self.passed_over.push((partition, entry));
         }
@@ -112,7 +125,7 @@ impl Comparison {
             for (at, (found, sent)) in (offset..).zip(records) {
                 let (found, sent) = (found.map_err(damaged)?, sent.map_err(damaged)?);
                 if (found.offset, found.key, found.value) != (at, sent.key, sent.value) {
-                    return Err(format!("the message at offset {at} is not the one that was sent"));
+                    return Err(not_as_sent(at));
                 }
             }
         }
@@ -120,9 +133,37 @@ impl Comparison {
         Ok(())
     }
 
+    /// Compares message by message, and returns the offset of the first that was not sent.
+    fn compacted(&mut self, partition: usize, found: Batch<'_>) -> Result<Option<u64>, Malformed> {
+        let ([ours, theirs], owed) = (&mut self.scratch, &mut self.owed[partition]);
+        let mut kept = found.records(theirs)?.collect::<Result<Vec<_>, _>>()?.into_iter().peekable();
+        while let Some(entry) = self.unseen[partition].pop_if(|entry| entry.offset < found.header.end_offset()) {
+            let sent = self.decks[entry.lane as usize].deal(entry.turn).batch();
+            for (at, sent) in (entry.offset..).zip(sent.records(ours)?) {
+                let (sent, kept) = (sent?, kept.next_if(|kept| kept.offset == at));
+                let key = sent.key.unwrap_or_default();
+                match (kept, owed.get_mut(key)) {
+                    (Some(kept), _) if (kept.key, kept.value) != (sent.key, sent.value) => return Ok(Some(at)),
+                    (Some(_), _) => {
+                        owed.remove(key);
+                        self.same += 1;
+                    }
+                    (None, Some(last)) => *last = at,
+                    (None, None) => _ = owed.insert(key.into(), at),
+                }
+            }
+        }
+        Ok(kept.next().map(|stranger| stranger.offset))
+    }
+
     /// `firsts` are the oldest offsets that the broker still keeps.
     fn finish(self, firsts: &[u64]) -> Result<String> {
-        let Self { unseen, passed_over, same, .. } = self;
+        let Self { unseen, passed_over, owed, same, .. } = self;
+        for (partition, owed) in owed.iter().enumerate() {
+            if let Some(at) = owed.values().filter(|&&at| !self.allowed.deletion || at >= firsts[partition]).min() {
+                return Err(differs(partition, format!("offset {at} was the last of its key, but is missing")));
+            }
+        }
         let mut deleted = 0;
         let unseen =
             unseen.iter().enumerate().flat_map(|(partition, left)| left.iter().rev().map(move |e| (partition, *e)));
@@ -147,7 +188,7 @@ mod tests {
     use super::super::plan::Load;
     use super::*;
 
-    const OURS_ALONE: Allowed = Allowed { strangers: false, deletion: false };
+    const OURS_ALONE: Allowed = Allowed { strangers: false, deletion: false, compaction: false };
 
     fn deck() -> Deck {
         Dealer::new(&Load::preset(Workload::Typical)).unwrap().deck(0, 1, 1)
@@ -203,6 +244,17 @@ mod tests {
             let outcome = compare(&log, 0, OURS_ALONE);
             assert!(matches!(&outcome, Err(Failure::Check(how)) if how.contains(finding)), "{finding}: {outcome:?}");
         }
+    }
+
+    #[test]
+    fn compaction_excuses_only_messages_whose_key_comes_again() {
+        // These messages all have the same, missing, key.
+        let compare = |log: &[Vec<u8>]| compare(log, 0, Allowed { compaction: true, ..OURS_ALONE });
+        assert_eq!(compare(&[intact(1, 16)]).unwrap(), "16 messages read back as written");
+        assert!(compare(&[intact(0, 0)]).is_err());
+        assert!(compare(&[intact(0, 16)]).is_err());
+        let without_last = stored(1, 16, Codec::None, |values| values.truncate(15));
+        assert!(matches!(compare(&[without_last]), Err(Failure::Check(how)) if how.contains("31 was the last")));
     }
 
     #[test]

@@ -49,12 +49,15 @@ pub async fn run(bench: &Bench<'_>, load: &Load, dealer: &Dealer<'_>) -> Result<
 
     let decks = traffic.lanes.into_iter().map(Lane::into_deck).collect();
     let retains = args.topic_config.iter().any(|(key, _)| key.starts_with("retention."));
-    let allowed = Allowed { strangers: !bench.is_new, deletion: !bench.is_new || load.retention.is_some() || retains };
+    let compaction = args.topic_config.iter().any(|(key, value)| key == "cleanup.policy" && value.contains("compact"));
+    let deletion = !bench.is_new || load.retention.is_some() || retains;
+    let allowed = Allowed { strangers: !bench.is_new, deletion, compaction };
     let check = match writes {
         true => Some(check::read_back(topic, traffic.ledger.into_inner(), decks, allowed).await.try_into()?),
         false => None,
     };
-    Ok(Measured { produce, consume, skipped, check, ..Measured::new(cpu) })
+    let intervals = phase.read.intervals().or_else(|| phase.written.intervals());
+    Ok(Measured { produce, consume, intervals, skipped, check, ..Measured::new(cpu) })
 }
 
 async fn open_lanes(bench: &Bench<'_>, load: &Load, dealer: &Dealer<'_>) -> Result<Vec<Lane>> {
@@ -94,7 +97,7 @@ impl Traffic<'_> {
         let (load, backlog) = (self.load, self.backlog.clone());
         let (departures, ends) = (Departures::new(load.consumers), OnceCell::new());
         let follows_tail = backlog.is_none() && !readers.is_empty();
-        let phase = Phase::begin(label, duration, load.bytes);
+        let phase = Phase::begin(label, duration, load.bytes).with_intervals(self.bench.args.messages.interval);
         let produce = async {
             if load.mode != Mode::Consume {
                 self.produce(&phase, load.rate, follows_tail.then_some(&departures)).await?;

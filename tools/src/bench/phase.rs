@@ -11,7 +11,7 @@ use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, 
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-use super::report::{Flow, Latency};
+use super::report::{Flow, Interval, Latency};
 use crate::failure::Result;
 use crate::units;
 
@@ -30,12 +30,28 @@ pub struct Tally {
     flow: Cell<Flow>,
     last: Cell<Option<Instant>>,
     microseconds: RefCell<Histogram<u64>>,
+    intervals: Option<Intervals>,
+}
+
+/// Latencies again, by the stretch of the phase in which the work was completed.
+struct Intervals {
+    start: Instant,
+    length: Duration,
+    microseconds: RefCell<Vec<Histogram<u64>>>,
 }
 
 impl Phase {
     pub fn begin(label: &'static str, duration: Duration, bytes_max: u64) -> Self {
         let (written, read) = (Tally::new(), Tally::new());
         Self { label, start: Instant::now(), duration, bytes_max, bytes: Cell::new(0), written, read }
+    }
+
+    pub fn with_intervals(mut self, length: Option<Duration>) -> Self {
+        for tally in [&mut self.written, &mut self.read] {
+            tally.intervals =
+                length.map(|length| Intervals { start: self.start, length, microseconds: RefCell::default() });
+        }
+        self
     }
 
     /// Whether work that starts at `time` belongs to the phase.
@@ -73,7 +89,7 @@ impl Phase {
 impl Tally {
     fn new() -> Self {
         let histogram = Histogram::new(3).expect("three figures are allowed");
-        Self { flow: Cell::default(), last: Cell::new(None), microseconds: RefCell::new(histogram) }
+        Self { flow: Cell::default(), last: Cell::new(None), microseconds: RefCell::new(histogram), intervals: None }
     }
 
     pub fn add(&self, now: Instant, messages: u64, payload_bytes: u64, batch_bytes: u64) {
@@ -87,23 +103,47 @@ impl Tally {
     }
 
     pub fn time(&self, latency: Duration, messages: u64) {
-        self.microseconds.borrow_mut().record_n(latency.as_micros() as u64, messages).expect("the histogram grows");
+        let record = |histogram: &mut Histogram<u64>| {
+            histogram.record_n(latency.as_micros() as u64, messages).expect("the histogram grows");
+        };
+        record(&mut self.microseconds.borrow_mut());
+        if let Some(Intervals { start, length, microseconds }) = &self.intervals {
+            let (index, mut all) = (start.elapsed().div_duration_f64(*length) as usize, microseconds.borrow_mut());
+            all.resize_with(index + 1, || Histogram::new(2).expect("two figures are allowed"));
+            record(&mut all[index]);
+        }
+    }
+
+    /// None unless they were asked for, and something was timed.
+    pub fn intervals(&self) -> Option<Vec<Interval>> {
+        let all = self.intervals.as_ref()?.microseconds.borrow();
+        let interval =
+            |histogram: &Histogram<u64>| Interval { messages: histogram.len(), latency_ms: latency(histogram) };
+        (!all.is_empty()).then(|| all.iter().map(interval).collect())
     }
 
     /// The totals, over the time from `start` to the last completion.
     pub fn since(&self, start: Instant) -> Option<Flow> {
         let (flow, seconds) = (self.flow.get(), (self.last.get()? - start).as_secs_f64());
-        let histogram = self.microseconds.borrow();
-        let at = |quantile| histogram.value_at_quantile(quantile) as f64 / 1e3;
-        let latency = || Latency { p50: at(0.5), p90: at(0.9), p99: at(0.99), p999: at(0.999), max: at(1.0) };
         Some(Flow {
             seconds,
             messages_per_second: flow.messages as f64 / seconds,
             payload_bytes_per_second: flow.payload_bytes as f64 / seconds,
-            latency_ms: (!histogram.is_empty()).then(latency),
+            latency_ms: latency(&self.microseconds.borrow()),
             ..flow
         })
     }
+}
+
+fn latency(microseconds: &Histogram<u64>) -> Option<Latency> {
+    let at = |quantile| microseconds.value_at_quantile(quantile) as f64 / 1e3;
+    (!microseconds.is_empty()).then(|| Latency {
+        p50: at(0.5),
+        p90: at(0.9),
+        p99: at(0.99),
+        p999: at(0.999),
+        max: at(1.0),
+    })
 }
 
 /// Tokio's timers round up to a millisecond, which would be charged to the broker as latency. This one does not.

@@ -138,6 +138,7 @@ impl Load {
         let reads = mode != Mode::Produce;
         refuse(!reads && implies_reading, "--mode produce has no --consumers and no --backlog")?;
         refuse(mode == Mode::Consume && flags.rate.is_some(), "--rate paces producers, and --mode consume has none")?;
+        refuse(flags.interval.is_some_and(|interval| interval.as_secs() == 0), "--interval must be at least 1s")?;
         let payload = match (&flags.input, flags.size) {
             (Some(path), _) => Payload::Input(path.clone()),
             (None, Some(size)) => Payload::Size(size),

@@ -31,6 +31,7 @@ pub struct Measured {
     pub produce: Option<Flow>,
     pub consume: Option<Flow>,
     pub commit: Option<Flow>,
+    pub intervals: Option<Vec<Interval>>,
     pub settle_seconds: Option<f64>,
     /// Messages that retention deleted before a consumer reached them.
     pub skipped: u64,
@@ -60,6 +61,13 @@ pub struct Latency {
     pub max: f64,
 }
 
+/// One `--interval`: to receipt where consumers follow the tail, otherwise to the acknowledgement.
+#[derive(Serialize)]
+pub struct Interval {
+    pub messages: u64,
+    pub latency_ms: Option<Latency>,
+}
+
 #[derive(Serialize)]
 pub struct Verdict {
     pub passed: bool,
@@ -81,14 +89,23 @@ impl TryFrom<Result<String>> for Verdict {
 
 impl Measured {
     pub fn new(cpu: Cpu) -> Self {
-        Self { produce: None, consume: None, commit: None, settle_seconds: None, skipped: 0, cpu, check: None }
+        Self {
+            produce: None,
+            consume: None,
+            commit: None,
+            intervals: None,
+            settle_seconds: None,
+            skipped: 0,
+            cpu,
+            check: None,
+        }
     }
 }
 
 impl Report<'_> {
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         let mut row = |label: &str, text: String| writeln!(out, "{label:<10} {text}");
-        let Measured { produce, consume, commit, settle_seconds, skipped, cpu, check } = &self.measured;
+        let Measured { produce, consume, commit, intervals, settle_seconds, skipped, cpu, check } = &self.measured;
         let unit = if commit.is_some() { "commits" } else { "messages" };
         row("broker", self.broker())?;
         row("workload", self.shape())?;
@@ -101,6 +118,10 @@ impl Report<'_> {
                 let [p50, p90, p99, p999, max] = [p50, p90, p99, p999, max].map(|ms| seconds(ms / 1e3));
                 row("", format!("{until} in p50 {p50}, p90 {p90}, p99 {p99}, p99.9 {p999}, max {max}"))?;
             }
+        }
+        for (number, Interval { messages, latency_ms }) in (1..).zip(intervals.iter().flatten()) {
+            let p99 = latency_ms.map(|latency| format!(", p99 {}", seconds(latency.p99 / 1e3)));
+            row("interval", format!("{number}: {} messages{}", count(*messages), p99.unwrap_or_default()))?;
         }
         if let Some(settled) = *settle_seconds {
             row("settled", format!("in {}", seconds(settled)))?;
