@@ -41,8 +41,21 @@ class Broker:
     process: subprocess.Popen[bytes]
     directory: Path
     log: Path
-    address: str = ""
+    port: int
     io: str | None = None
+
+    @property
+    def address(self) -> str:
+        return f"127.0.0.1:{self.port}"
+
+    def await_port(self) -> None:
+        deadline = time.monotonic() + START_SECONDS_MAX
+        while self.process.poll() is None and time.monotonic() < deadline:
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", self.port)) == 0:
+                    return
+            time.sleep(0.005)
+        raise self.failure("did not start")
 
     @contextmanager
     def turn(self) -> Iterator[None]:
@@ -67,33 +80,32 @@ class Broker:
 @contextmanager
 def started(name: str, millrun: Path, scratch: Path, properties: list[str]) -> Iterator[Broker]:
     """A broker that is ready, and frozen. `properties` are for Kafka."""
+    syncing = ["log.flush.interval.messages=1"] if name == "kafka-sync" else []
+    with launched(name, millrun, scratch, [*KAFKA_PROPERTIES, *syncing, *properties]) as broker:
+        with broker.turn():
+            broker.await_port()
+            if broker.process.stdout:
+                broker.io = json.loads(broker.process.stdout.readline())["io"]
+        yield broker
+
+
+@contextmanager
+def launched(name: str, millrun: Path, scratch: Path, properties: list[str]) -> Iterator[Broker]:
+    """A broker that has only just been started, on what `scratch` holds. It ends by SIGKILL."""
     directory, log, port = scratch / name, scratch / f"{name}.log", _free_port()
     command: list[str | Path]
     if name == "millrun":
         command = [millrun, "serve", "--json", "--data-dir", directory]
         command += ["--kafka", f"127.0.0.1:{port}", "--http", "127.0.0.1:0"]
     else:
-        syncing = ["log.flush.interval.messages=1"] if name == "kafka-sync" else []
-        command = [
-            ROOT / "benches/peers/kafka",
-            directory,
-            str(port),
-            *KAFKA_PROPERTIES,
-            *syncing,
-            *properties,
-        ]
+        command = [ROOT / "benches/peers/kafka", directory, str(port), *properties]
     with log.open("wb") as sink:
         stdout = subprocess.PIPE if name == "millrun" else sink
         # In a session of its own, it does not see Ctrl-C, and ends only when we end it.
         process = subprocess.Popen(command, stdout=stdout, stderr=sink, start_new_session=True)
     with process:
         try:
-            broker = Broker(name, process, directory, log, f"127.0.0.1:{port}")
-            with broker.turn():
-                _await_port(broker, port)
-                if process.stdout:
-                    broker.io = json.loads(process.stdout.readline())["io"]
-            yield broker
+            yield Broker(name, process, directory, log, port)
         finally:
             process.kill()
 
@@ -101,13 +113,3 @@ def started(name: str, millrun: Path, scratch: Path, properties: list[str]) -> I
 def _free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return int(listener.getsockname()[1])
-
-
-def _await_port(broker: Broker, port: int) -> None:
-    deadline = time.monotonic() + START_SECONDS_MAX
-    while broker.process.poll() is None and time.monotonic() < deadline:
-        with socket.socket() as probe:
-            if probe.connect_ex(("127.0.0.1", port)) == 0:
-                return
-        time.sleep(0.1)
-    raise broker.failure("did not start")

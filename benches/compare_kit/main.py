@@ -11,7 +11,6 @@ import argparse
 import json
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
@@ -20,7 +19,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
-from . import machine, page
+from . import machine, page, script
 from .brokers import LABELS, ROOT, Broker, Failed, started
 from .tables import TABLES, Run, flow
 
@@ -31,17 +30,7 @@ RUN_SECONDS_MAX = 300
 
 
 def main() -> int:
-    options = _options()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    signal.signal(signal.SIGHUP, signal.default_int_handler)
-    try:
-        _compare(options)
-    except (Failed, OSError, subprocess.SubprocessError) as error:
-        print(f"compare: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        return 130
-    return 0
+    return script.run(_compare, _options())
 
 
 def _options() -> argparse.Namespace:
@@ -95,7 +84,7 @@ def _options() -> argparse.Namespace:
 def _compare(options: argparse.Namespace) -> None:
     if not shutil.which("fio"):
         raise Failed("fio measures the disk, and is not installed")
-    hardware, millrun = machine.describe(options.scratch), options.millrun or _build()
+    hardware, millrun = machine.describe(options.scratch), options.millrun or script.build()
     if options.brokers != ["millrun"]:
         subprocess.run(
             [ROOT / "benches/peers/kafka-install"], check=True, stdout=subprocess.DEVNULL
@@ -131,18 +120,6 @@ def _compare(options: argparse.Namespace) -> None:
     print(f"Every run is in {raw}", file=sys.stderr)
     if options.write:
         page.write(ROOT / "docs/performance.md", hardware, runs)
-
-
-def _build() -> Path:
-    command = [
-        "cargo",
-        "build",
-        "--release",
-        "--package=millrun",
-        "--message-format=json-render-diagnostics",
-    ]
-    messages = map(json.loads, subprocess.check_output(command, cwd=ROOT).splitlines())
-    return next(Path(message["executable"]) for message in messages if message.get("executable"))
 
 
 def _rounds(

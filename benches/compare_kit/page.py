@@ -24,6 +24,10 @@ def write(page: Path, hardware: str, runs: list[Run]) -> None:
     page.write_text(text)
 
 
+def write_region(page: Path, name: str, content: str) -> None:
+    page.write_text(_replace(page.read_text(), name, content))
+
+
 def _region(text: str, name: str) -> re.Match[str]:
     found = re.search(f"<!-- {name} -->\n(.*?)<!-- /{name} -->", text, re.DOTALL)
     if not found:
