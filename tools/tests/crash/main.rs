@@ -43,11 +43,13 @@ async fn kills_under_load_lose_duplicate_and_reorder_nothing() {
     let mut broker = Broker::spawn(&disk, &mut dice);
     let (mut address, mut start_up) = broker.ready();
     let mut trial = Trial::begin(&address, dice.fork()).await.unwrap();
-    let (mut resent, mut early_kills) = (0, 0);
+    let (mut resent, mut early_kills, mut loaded_rounds) = (0, 0, 0);
 
     for round in 1..=rounds {
         disk.plant_control();
+        let before = trial.ledger.bytes();
         trial.load_and_kill(&address, broker).await;
+        loaded_rounds += u64::from(trial.ledger.bytes() > before);
         disk.crash();
         resent += trial.writers.iter().map(Writer::unanswered).sum::<usize>();
         while dice.u8(..3) == 0 {
@@ -67,7 +69,7 @@ async fn kills_under_load_lose_duplicate_and_reorder_nothing() {
     }
     broker.kill();
     println!("{rounds} kills under load, {early_kills} in start-up; {resent} requests resent; {}", trial.ledger);
-    assert!(resent > 0, "no kill landed among requests");
+    assert!(loaded_rounds > 0, "every kill came before the first acknowledgement");
 }
 
 impl Trial {
