@@ -24,6 +24,7 @@ pub use api::{APIS, Api};
 pub(crate) use connection::serve;
 pub use metadata::encode_id;
 pub use produce::decode as decode_produce;
+pub use wire::Reader;
 
 use crate::{Address, Broker};
 
