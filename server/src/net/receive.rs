@@ -6,6 +6,7 @@ use std::time::Duration;
 use bytes::{BufMut, Bytes, BytesMut};
 use tokio::io::AsyncReadExt;
 use tokio::net::tcp::ReadHalf;
+use tokio::time::timeout;
 
 use super::{Budget, Charge};
 
@@ -56,22 +57,31 @@ impl<'a> Receiver<'a> {
 
     pub async fn take(&mut self, count: usize) -> io::Result<Bytes> {
         if count <= SMALL_BYTES.max(self.buffer.len()) {
-            tokio::time::timeout(PAUSE_MAX, self.peek(count)).await??;
+            timeout(PAUSE_MAX, self.peek(count)).await??;
             return Ok(self.buffer.split_to(count).freeze());
         }
         // Asking for a little more than the frame makes the last read a short one, which shows that the socket is
         // drained without another call, or else brings the next frame's header.
         let wanted = count + 64;
+        // A connection that waits its turn holds no buffer for the frame.
+        let (mut charge, mut paused) = (self.budget.charge(0), Duration::ZERO);
+        charge.make_room().await;
         let mut bytes = Vec::with_capacity(wanted.min(TRUSTED_BYTES));
         bytes.extend_from_slice(&std::mem::take(&mut self.buffer));
-        let (mut charge, mut paused) = (self.budget.charge(bytes.len()), Duration::ZERO);
+        charge.add(bytes.len());
         while bytes.len() < count {
-            charge.make_room().await;
-            if bytes.len() == bytes.capacity() {
-                bytes.reserve_exact((3 * bytes.len()).min(wanted - bytes.len()));
-            }
-            let mut room = (&mut bytes).limit(TRUSTED_BYTES);
-            match tokio::time::timeout(PAUSE_UNDER_PRESSURE, self.socket.read_buf(&mut room)).await {
+            let receive = async {
+                // Room is looked for once there is something to read, or all who wait would count on the same room.
+                if let Err(error) = timeout(PAUSE_UNDER_PRESSURE, self.socket.readable()).await? {
+                    return Ok(Err(error));
+                }
+                charge.make_room().await;
+                if bytes.len() == bytes.capacity() {
+                    bytes.reserve_exact((3 * bytes.len()).min(wanted - bytes.len()));
+                }
+                timeout(PAUSE_UNDER_PRESSURE, self.socket.read_buf(&mut (&mut bytes).limit(TRUSTED_BYTES))).await
+            };
+            match receive.await {
                 Ok(Ok(0)) => return Err(io::ErrorKind::UnexpectedEof.into()),
                 Ok(received) => {
                     charge.add(received?);
