@@ -11,6 +11,19 @@ pub fn memory_limit() -> u64 {
     cgroup_limit(Path::new("/sys/fs/cgroup"), &membership).unwrap_or(u64::MAX).min(installed)
 }
 
+/// The allocator keeps freed memory for a second, in huge pages. Under load that is up to about this for each core.
+const ALLOCATOR_SLACK_BYTES: u64 = 128 << 20;
+
+/// Where the budget has no room for that slack, gives up some speed to be rid of it. Call before any thread starts.
+pub(crate) fn fit_allocator(memory_bytes: u64, cores: usize) {
+    if memory_bytes < 2 * ALLOCATOR_SLACK_BYTES * cores as u64 {
+        // SAFETY: no other thread is reading the allocator's options.
+        unsafe { mimalloc::sys::mi_option_set(mimalloc::sys::mi_option_purge_delay, 0) };
+        // A kernel that refuses has no huge pages to give.
+        let _ = rustix::thread::disable_transparent_huge_pages(true);
+    }
+}
+
 fn cgroup_limit(root: &Path, membership: &str) -> Option<u64> {
     let limits = membership.lines().filter_map(|line| {
         let (controllers, group) = line.split_once(':')?.1.split_once(':')?;

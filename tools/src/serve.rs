@@ -144,6 +144,7 @@ pub fn run(args: Args, output: Output) -> Result<()> {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
 
     let settings = args.engine_settings()?;
+    crate::host::fit_allocator(settings.memory_bytes, settings.cores.len());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().context("could not start")?;
     runtime.block_on(async {
         let listen = |kind| signal(kind).context("could not listen for signals");
