@@ -66,6 +66,10 @@ impl FileSystem for Os {
 
     fn space(&self, path: &Path) -> io::Result<Space> {
         let found = rustix::fs::statvfs(path)?;
+        // Some, such as ramfs, have no size. That does not make them full.
+        if found.f_blocks == 0 {
+            return Ok(Space { total_bytes: i64::MAX as u64, free_bytes: i64::MAX as u64 });
+        }
         Ok(Space { total_bytes: found.f_blocks * found.f_frsize, free_bytes: found.f_bavail * found.f_frsize })
     }
 }
