@@ -172,7 +172,8 @@ impl Engine {
     }
 
     /// Checks a producer's batch against a topic's rules: here if that is quick, and otherwise on another thread.
-    pub async fn validate(&self, rules: Rules, bytes: &Bytes) -> Result<Valid, Invalid> {
+    pub async fn validate(&self, mut rules: Rules, bytes: &Bytes) -> Result<Valid, Invalid> {
+        rules.expanded_size_max = rules.expanded_size_max.min(self.settings().expanded_bytes());
         let codec = batch::Header::parse(bytes)?.codec();
         if codec != Ok(batch::Codec::None) {
             // A request may hold thousands of these.

@@ -57,6 +57,16 @@ impl Settings {
         self.tuning.compaction_keys_bytes_max.min(self.memory_bytes / 16 / self.cores.len() as u64)
     }
 
+    /// How much a shard's reads may gather at once.
+    pub(crate) fn gathering_bytes(&self) -> u64 {
+        self.memory_bytes / 16 / self.cores.len() as u64
+    }
+
+    /// The most that a producer's batch may expand to.
+    pub(crate) fn expanded_bytes(&self) -> usize {
+        (self.memory_bytes / 8) as usize
+    }
+
     /// How much a shard keeps in memory for readers after it has been written.
     pub(crate) fn cache_bytes(&self) -> u64 {
         self.tuning.cache_bytes_max.min(self.memory_bytes / 8 / self.cores.len() as u64)

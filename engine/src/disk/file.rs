@@ -61,16 +61,23 @@ pub struct Space {
 }
 
 #[derive(Clone)]
-pub struct Volume(Arc<dyn FileSystem>);
+pub struct Volume(Arc<dyn FileSystem>, Arc<Tally>);
+
+/// Each open file holds a clone, which counts them.
+type Tally = Arc<()>;
 
 impl Volume {
     pub fn new(file_system: impl FileSystem + 'static) -> Self {
-        Self(Arc::new(file_system))
+        Self(Arc::new(file_system), Arc::default())
+    }
+
+    pub fn open_files(&self) -> usize {
+        Tally::strong_count(&self.1) - 1
     }
 
     pub fn open(&self, path: &Path, access: Access) -> Result<File> {
         let handle = self.0.open(path, access).map_err(DiskError::at(path, "open"))?;
-        Ok(File(Arc::new((path.to_owned(), handle))))
+        Ok(File(Arc::new((path.to_owned(), handle, Tally::clone(&self.1)))))
     }
 
     /// Makes sure that a directory exists, durably, along with those above it.
@@ -143,7 +150,7 @@ fn or_absent<T: Default>(outcome: io::Result<T>) -> io::Result<T> {
 
 /// An open file. Clones share it, so it stays open for as long as any operation or reply needs it.
 #[derive(Clone)]
-pub struct File(Arc<(PathBuf, Box<dyn Handle>)>);
+pub struct File(Arc<(PathBuf, Box<dyn Handle>, Tally)>);
 
 impl File {
     pub fn path(&self) -> &Path {

@@ -73,11 +73,13 @@ impl Producers {
             known.recent.pop_front();
         }
         known.heard_ms = now_ms;
+        known.recent.reserve_exact(1);
         known.recent.push_back(Sent { sequence: batch.sequence, count: header.count(), offset: header.base_offset() });
     }
 
     pub fn expire(&mut self, now_ms: i64) {
         self.0.retain(|_, producer| now_ms.saturating_sub(producer.heard_ms) < IDLE_MS_MAX);
+        self.0.shrink_to(2 * self.0.len());
     }
 
     fn forget_older_half(&mut self) {

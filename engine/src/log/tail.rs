@@ -99,6 +99,7 @@ impl Tail {
         let start = self.start();
         self.batches.drain(..self.batches.partition_point(|mark| mark.position < start));
         if self.pages.is_empty() {
+            self.pages.shrink_to(4);
             self.batches.shrink_to(2 * self.batches.len());
         }
     }

@@ -61,6 +61,8 @@ pub(super) struct Caches {
     /// Open segments are opened for direct I/O, and closed ones for reading.
     pub files: Recent<(SegmentId, Access), File>,
     pub indexes: Recent<SegmentId, Rc<Index>>,
+    /// Replies may keep files open only while fewer than this are, since slow readers keep them past the cache.
+    pub lending_files_max: usize,
     written: RefCell<VecDeque<Written>>,
     written_bytes: Cell<u64>,
 }
@@ -68,9 +70,10 @@ pub(super) struct Caches {
 impl Caches {
     pub fn new(settings: &Settings) -> Self {
         // Most descriptors are left for connections.
-        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 4 / settings.cores.len() as u64;
-        let (files, indexes) = (Recent::new(descriptors.clamp(8, 8192) as usize), Recent::new(INDEXES_MAX));
-        Self { files, indexes, written: RefCell::default(), written_bytes: Cell::new(0) }
+        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) as usize;
+        let files = Recent::new((descriptors / 4 / settings.cores.len()).clamp(8, 8192));
+        let (indexes, lending_files_max) = (Recent::new(INDEXES_MAX), descriptors / 16);
+        Self { files, indexes, lending_files_max, written: RefCell::default(), written_bytes: Cell::new(0) }
     }
 
     /// Returns the files, because closing the last descriptor of a removed file can block.

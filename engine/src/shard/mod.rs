@@ -158,6 +158,8 @@ pub(crate) struct Shard {
     space: space::Allowance,
     background: Semaphore,
     reading: Semaphore,
+    /// The most that the reads under way may come back with.
+    gathering_bytes: Cell<u64>,
     coordinators: RefCell<Vec<Rc<groups::Host>>>,
     /// Only the owner of the catalog's log has this.
     catalog_writer: Mutex<Option<catalog::Writer>>,
@@ -177,6 +179,7 @@ impl Shard {
             space: space::Allowance::default(),
             background: Semaphore::new(BACKGROUND_FILES),
             reading: Semaphore::new(READ_FILES),
+            gathering_bytes: Cell::new(0),
             coordinators: RefCell::default(),
             catalog_writer: Mutex::default(),
         });

@@ -18,6 +18,9 @@ use crate::{Error, error::REMEDY};
 /// How long after a read a log's written pages are still kept for readers.
 const READERS_GONE_MS: i64 = 10_000;
 const CURSORS_MAX: usize = 8;
+const LENT_BYTES_MIN: usize = 32 << 10;
+/// What a call may read however many others are under way.
+const GATHERED_BYTES_MIN: u64 = 64 << 10;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Want {
@@ -158,6 +161,11 @@ impl Shard {
     ) -> Vec<Result<Fetched, ReadError>> {
         let (mut results, mut is_first) = (Vec::with_capacity(wants.len()), true);
         let now_ms = self.shared.clock.steady();
+        // Nobody is charged for a reply until it is whole, so many at once get less each. None waits.
+        let room = self.shared.settings.gathering_bytes().saturating_sub(self.gathering_bytes.get());
+        budget = budget.min((room / 2).max(GATHERED_BYTES_MIN));
+        let granted = budget;
+        self.gathering_bytes.update(|bytes| bytes + granted);
         for want in wants {
             let slot = self.readable(want.log);
             if let Ok(slot) = &slot {
@@ -181,6 +189,7 @@ impl Shard {
             }
             results.push(result);
         }
+        self.gathering_bytes.update(|bytes| bytes - granted);
         results
     }
 
@@ -274,8 +283,7 @@ impl Shard {
                 readers.cursors.retain(|&entry| Some(entry) != cursor.map(|mark| (id, mark)));
                 readers.cursors.truncate(CURSORS_MAX - 1);
                 readers.cursors.push_front((id, walk.at));
-                let file = chunk.file.map(|(file, position)| (file, position + span.start as u64));
-                return Ok(Step::Found(Chunk { bytes: chunk.bytes.slice(span), file }, walk.at.offset));
+                return Ok(Step::Found(self.lend(chunk, span), walk.at.offset));
             } else if walk.is_done() {
                 return Ok(Step::SkipTo(segment.end));
             } else if range.end == segment.size || (chunk.bytes.len() as u64) < range.end - range.start {
@@ -283,6 +291,17 @@ impl Shard {
             }
             reach = walk.at.position.saturating_add(max_bytes.max(needed as u64));
         }
+    }
+
+    /// A part of what was loaded, for a reader who may keep it long. It pins little more memory than its own size,
+    /// and no mapping or descriptor unless that pays.
+    fn lend(&self, loaded: Chunk, span: Range<usize>) -> Chunk {
+        if span.len() < LENT_BYTES_MIN.max(loaded.bytes.len() / 2) {
+            return Bytes::copy_from_slice(&loaded.bytes[span]).into();
+        }
+        let file = loaded.file.filter(|_| self.disk.volume().open_files() < self.caches.lending_files_max);
+        let file = file.map(|(file, position)| (file, position + span.start as u64));
+        Chunk { bytes: loaded.bytes.slice(span), file }
     }
 
     /// A range of a segment, unchecked. It comes back short if the file is.
