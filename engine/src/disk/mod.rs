@@ -56,9 +56,12 @@ impl DiskError {
     /// Whether the call only asked for space or a descriptor that was not there, so that asking again is safe.
     /// After a failed write or sync, on the other hand, nobody knows what the file holds.
     pub fn is_shortage(&self) -> bool {
-        let scarce =
-            matches!(self.cause.raw_os_error(), Some(libc::ENOSPC | libc::EDQUOT | libc::EMFILE | libc::ENFILE));
+        let scarce = self.is_out_of_space() || matches!(self.cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE));
         scarce && !matches!(self.action, file::WRITE | file::SYNC)
+    }
+
+    pub fn is_out_of_space(&self) -> bool {
+        matches!(self.cause.raw_os_error(), Some(libc::ENOSPC | libc::EDQUOT))
     }
 }
 

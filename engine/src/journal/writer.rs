@@ -38,11 +38,12 @@ impl Writer {
         self.allocated.iter().sum()
     }
 
-    /// Makes sure of the space for a frame, and for as much again as the file holds if `generous`.
-    pub async fn reserve(&mut self, frame: &FrameBuilder, generous: bool) -> disk::Result<()> {
+    /// Makes sure of the space for a frame, and for as much again as the file holds if that can be spared.
+    pub async fn reserve(&mut self, frame: &FrameBuilder, can_spare: impl Fn(u64) -> bool) -> disk::Result<()> {
         let (allocated, needed) = (self.allocated[self.seed.side], self.seed.position + frame.size());
         if needed > allocated {
-            let target = needed + if generous { needed.min(GROWTH_BYTES_MAX) } else { 0 };
+            let ahead = needed.min(GROWTH_BYTES_MAX);
+            let target = needed + if can_spare(ahead) { ahead } else { 0 };
             let file = self.files[self.seed.side].clone();
             self.disk.run(move |_| file.allocate(allocated..target)).await?;
             self.allocated[self.seed.side] = target;

@@ -13,6 +13,9 @@ use crate::Stopped;
 use crate::disk::{BLOCK, block_floor};
 use crate::journal::{Entry, Writer};
 
+/// Beyond this, images wait for a later commit, so that no frame is as large as all of a shard's state.
+const IMAGES_BYTES_MAX: usize = 1 << 20;
+
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Phase {
     /// A run begins with a checkpoint.
@@ -56,9 +59,11 @@ impl Shard {
         }
     }
 
-    pub(super) fn note_commit(&self, weight: u64, ends_checkpoint: bool) {
+    pub(super) fn note_commit(&self, weight: u64, entry_bytes: u64, ends_checkpoint: bool) {
         let state = &self.commits.checkpoints;
-        state.weight.update(|total| total + weight);
+        // Compaction's images fill the journal too. A checkpoint's own do not count, or each could cause the next.
+        let extra = if state.phase.get() == Phase::Idle { entry_bytes } else { 0 };
+        state.weight.update(|total| total + weight + extra);
         if weight > BLOCK {
             state.outdated.set(true);
         }
@@ -79,16 +84,21 @@ impl Shard {
     }
 
     fn is_journal_full(&self) -> bool {
+        self.commits.checkpoints.weight.get() >= self.journal_bytes_max()
+    }
+
+    fn journal_bytes_max(&self) -> u64 {
         let settings = &self.shared.settings;
-        // On a full disk the journal has to stay inside the reserve.
-        let cap = if self.is_short_of_space() { settings.tuning.reserve_bytes / 8 } else { u64::MAX };
-        self.commits.checkpoints.weight.get() >= settings.checkpoint_bytes().min(cap)
+        // On a full disk the journal has to stay inside the reserve. It never shrinks, so it must not crowd a small one.
+        let least = settings.tuning.reserve_bytes / 8;
+        let cap = if self.is_short_of_space() { least } else { least.max(self.share_of_disk() / 64) };
+        settings.checkpoint_bytes().min(cap)
     }
 
     /// Holds producers back while the disk is behind, and lets them go when it is not.
     pub(super) fn throttle(&self) {
         let slow_checkpoint = self.commits.checkpoints.phase.get() != Phase::Idle && self.is_journal_full();
-        let behind = slow_checkpoint || self.commits.waiting_bytes.get() >= self.shared.settings.checkpoint_bytes() / 4;
+        let behind = slow_checkpoint || self.commits.waiting_bytes.get() >= self.journal_bytes_max() / 4;
         // There is no sense in waiting for a refusal.
         let throttled = behind && !self.is_out_of_space() && !self.shared.failure.initialized();
         if self.link().throttled.swap(throttled, Ordering::AcqRel) && !throttled {
@@ -110,6 +120,9 @@ impl Shard {
         if let Some(remains) = &slot.damaged {
             remains.entries(slot.id).for_each(|(entry, payload)| self.commits.add(entry, payload));
             return Ok(());
+        }
+        if self.commits.entry_bytes() >= IMAGES_BYTES_MAX {
+            self.committed().await?;
         }
         let _saving = slot.saving.lock().await;
         let (image, active, closes_first) = {

@@ -21,6 +21,7 @@ use crate::log::{AppendError, LogId};
 
 /// Beyond this many in one commit, segments go through the journal, which bounds its syncs.
 const DIRECT_SEGMENTS_MAX: usize = 32;
+const ENTRY_HEAD_BYTES: usize = 48;
 /// How long a shard is idle before it writes an empty frame, to prove the last commit finished.
 const SEAL_AFTER: Duration = Duration::from_millis(50);
 
@@ -31,6 +32,8 @@ type Waiter = Box<dyn FnOnce()>;
 struct Pending {
     dirty: Vec<Rc<Slot>>,
     entries: Vec<(Entry, Bytes)>,
+    /// The most that they take in a frame.
+    entry_bytes: usize,
     waiters: Vec<Waiter>,
     /// Whether a frame is wanted even if it is empty.
     forced: bool,
@@ -67,8 +70,14 @@ impl Commits {
     }
 
     pub fn add(&self, entry: Entry, payload: Bytes) {
-        self.next.borrow_mut().entries.push((entry, payload));
+        let mut next = self.next.borrow_mut();
+        next.entry_bytes += ENTRY_HEAD_BYTES + payload.len();
+        next.entries.push((entry, payload));
         self.wake();
+    }
+
+    pub fn entry_bytes(&self) -> usize {
+        self.next.borrow().entry_bytes
     }
 }
 
@@ -161,20 +170,20 @@ impl Shard {
 
     async fn commit(self: &Rc<Self>, journal: &mut Writer) -> Result<(), Stopped> {
         let ends_checkpoint = self.advance_checkpoint(journal);
-        let Pending { dirty, entries, waiters, .. } = self.commits.next.take();
+        let Pending { dirty, entries, entry_bytes, waiters, .. } = self.commits.next.take();
         self.commits.in_flight.replace(Some(waiters));
         self.commits.waiting_bytes.set(0);
         self.throttle();
 
-        let mut commit = self.gather(dirty);
+        let mut commit = self.gather(dirty, entry_bytes);
         for (entry, payload) in entries {
             commit.frame.push(entry, payload.len(), [&payload[..]]);
         }
         let is_seal = commit.frame.is_empty();
-        while let Err(error) = journal.reserve(&commit.frame, !self.is_short_of_space()).await {
+        while let Err(error) = journal.reserve(&commit.frame, |ahead| self.can_spare(ahead)).await {
             self.outlast(error).await?;
         }
-        self.link().usage.set_journal_bytes(journal.allocated_bytes());
+        self.note_journal_bytes(journal.allocated_bytes());
         journal.write(commit.frame).await.map_err(|error| self.fail(error))?;
         join(commit.direct).await?;
         if self.shared.failure.initialized() {
@@ -184,7 +193,7 @@ impl Shard {
         for (slot, append) in &commit.appends {
             self.reveal(slot, append);
         }
-        self.note_commit(commit.weight, ends_checkpoint);
+        self.note_commit(commit.weight, entry_bytes as u64, ends_checkpoint);
         self.commits.count.update(|count| count + 1);
         if is_seal {
             self.commits.sealed.set(self.commits.count.get());
@@ -196,7 +205,7 @@ impl Shard {
     }
 
     /// Decides, for each segment that has grown, whether its bytes go straight to its file or into the frame.
-    fn gather(self: &Rc<Self>, dirty: Vec<Rc<Slot>>) -> Commit {
+    fn gather(self: &Rc<Self>, dirty: Vec<Rc<Slot>>, entry_bytes: usize) -> Commit {
         let (mut appends, mut direct, mut ranges, mut weight) = (Vec::new(), Vec::new(), Vec::new(), 0);
         for slot in dirty.iter().filter(|slot| !slot.deleted.get()) {
             slot.dirty.set(false);
@@ -226,8 +235,9 @@ impl Shard {
             self.write_in_background_if_due(slot);
         }
 
-        let mut frame =
-            FrameBuilder::with_capacity(ranges.iter().map(|range| 48 + (range.end - range.start) as usize).sum());
+        let append_bytes: usize =
+            ranges.iter().map(|range| ENTRY_HEAD_BYTES + (range.end - range.start) as usize).sum();
+        let mut frame = FrameBuilder::with_capacity(append_bytes + entry_bytes);
         for ((slot, append), range) in appends.iter().zip(ranges) {
             let mut log = slot.log.borrow_mut();
             let (_, open) = log.open_at(append.base).expect("it was open a moment ago");

@@ -13,6 +13,7 @@ mod lookup;
 mod read;
 mod recover;
 mod space;
+mod spare;
 mod state;
 mod upkeep;
 mod write;
@@ -67,6 +68,7 @@ pub(crate) struct Link {
 pub(crate) struct Shared {
     pub settings: Settings,
     pub directory: Directory,
+    pub spare: spare::Spare,
     pub clock: Clock,
     seed: u128,
     pub links: Vec<Link>,
@@ -86,9 +88,8 @@ impl Shared {
         let (links, mailboxes) = settings.cores.iter().map(link).unzip();
         let catalog = RwLock::new(Arc::new(Catalog::new(uuid::Uuid::nil(), settings.topics.clone())));
         let directory = Directory::new(&settings.directory);
-        let shared =
-            Self { settings, directory, clock, seed, links, catalog, io: OnceLock::new(), failure: SetOnce::new() };
-        (Arc::new(shared), mailboxes)
+        let (spare, io, failure) = (spare::Spare::new(&directory), OnceLock::new(), SetOnce::new());
+        (Arc::new(Self { settings, directory, spare, clock, seed, links, catalog, io, failure }), mailboxes)
     }
 
     /// Worked out, never stored, so the number of shards may change from one run to the next.

@@ -23,10 +23,12 @@ impl Shard {
     pub async fn recover_all(self: Rc<Self>, engine: Engine) -> Result<File, Error> {
         let mut dice = fastrand::Rng::with_seed(self.shared.draw("cluster", 0));
         let cluster = uuid::Builder::from_random_bytes((dice.u128(..) >> 1).to_be_bytes()).into_uuid();
-        let directory = self.shared.directory.clone();
+        let shared = self.shared.clone();
         let job = self.disk.run(move |volume| {
+            let directory = &shared.directory;
             let (lock, last) = directory.open(volume, Manifest { cluster, run: 0, shards: 0, salt: 0 })?;
-            let replay = Replay::read(volume, &directory, &last)?;
+            let replay = Replay::read(volume, directory, &last)?;
+            shared.spare.clear(volume)?;
             Ok::<_, Error>((lock, last, replay, volume.list(&directory.logs())?))
         });
         let (lock, last, mut replay, names) = job.await?;
@@ -65,7 +67,7 @@ impl Shard {
         });
         job.await?;
         engine.on_all(|shard| shard.start_serving()).await?;
-        Ok(lock)
+        self.shared.failure.get().cloned().map_or(Ok(lock), Err)
     }
 
     fn share_out(&self, mut remains: BTreeMap<LogId, Remains>) -> Vec<Share> {
@@ -128,7 +130,10 @@ impl Shard {
     }
 
     async fn start_serving(self: Rc<Self>) {
-        self.measure_space().await;
+        // Without a first look it would refuse every producer, and blame a full disk.
+        if let Err(error) = self.measure_space().await {
+            self.fail(error);
+        }
         self.start_upkeep();
         self.start_coordinators();
     }

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use tokio::sync::Notify;
 
 use super::{Shard, Shared};
-use crate::disk::DiskError;
+use crate::disk::{DiskError, Space, Volume};
 use crate::log::AppendError;
 
 /// What one shard tells the others.
@@ -29,10 +29,6 @@ pub(crate) struct Gauges {
 impl Gauges {
     pub fn set_draft_bytes(&self, bytes: u64) {
         self.draft_bytes.store(bytes, Relaxed);
-    }
-
-    pub fn set_journal_bytes(&self, bytes: u64) {
-        self.journal_bytes.store(bytes, Relaxed);
     }
 }
 
@@ -54,11 +50,28 @@ impl Shared {
         self.settings.disk_bytes.map_or(u64::MAX, |cap| cap.saturating_sub(self.usage().used_bytes))
     }
 
+    /// Tops up the spare, and measures what is left. It blocks.
+    fn look_at_disk(&self, volume: &Volume) -> Result<Space, DiskError> {
+        let (space, before) = (volume.space(self.directory.root())?, self.spare.bytes());
+        let reserve = self.settings.tuning.reserve_bytes * self.links.len() as u64;
+        // Whatever a restart must write, to segments and to new journals, is in the journals now.
+        let target = self.total(|usage| &usage.journal_bytes) + reserve / 2;
+        let kept = reserve / 8 + self.total(|usage| &usage.owed_bytes);
+        match self.spare.fill(volume, target, space.free_bytes.min(self.under_cap()).saturating_sub(kept)) {
+            // A quota does not show in the free space.
+            Err(error) if error.is_out_of_space() => Ok(Space { free_bytes: 0, ..space }),
+            Ok(()) if self.spare.bytes() == before => Ok(space),
+            // After any other failure the next look tries again.
+            _ => volume.space(self.directory.root()),
+        }
+    }
+
     pub fn usage(&self) -> Usage {
         Usage {
             used_bytes: self.total(|usage| &usage.journal_bytes)
                 + self.total(|usage| &usage.segment_bytes)
-                + self.total(|usage| &usage.draft_bytes),
+                + self.total(|usage| &usage.draft_bytes)
+                + self.spare.bytes(),
             free_bytes: self.links[0].usage.free_bytes.load(Relaxed),
             is_full: self.total(|usage| &usage.allowed_bytes) == 0,
         }
@@ -69,6 +82,8 @@ impl Shared {
 pub(super) struct Allowance {
     granted: Cell<u64>,
     left: Cell<u64>,
+    /// The size of the disk, or the limit on its use.
+    disk_bytes: Cell<u64>,
     pub running_low: Notify,
     was_full: Cell<bool>,
     reported_ms: Cell<Option<i64>>,
@@ -90,6 +105,27 @@ impl Shard {
         if before > half && self.space.left.get() <= half {
             self.space.running_low.notify_one();
         }
+    }
+
+    pub(super) fn note_journal_bytes(&self, bytes: u64) {
+        if self.link().usage.journal_bytes.swap(bytes, Relaxed) != bytes {
+            self.space.running_low.notify_one();
+        }
+    }
+
+    /// For when the disk turns out to be full after all: refuses producers, and frees some of the spare, a little
+    /// at a time in case whatever filled the disk wants more. False if none is left.
+    pub(super) async fn draw_on_spare(&self) -> bool {
+        self.space.granted.set(0);
+        self.space.left.set(0);
+        self.throttle();
+        let shared = self.shared.clone();
+        let job = self.disk.run(move |volume| shared.spare.release(volume, shared.settings.tuning.reserve_bytes / 32));
+        job.await.unwrap_or(false)
+    }
+
+    pub(super) fn share_of_disk(&self) -> u64 {
+        self.space.disk_bytes.get() / self.shared.links.len() as u64
     }
 
     pub(super) fn is_out_of_space(&self) -> bool {
@@ -119,7 +155,7 @@ impl Shard {
         Ok(fits)
     }
 
-    pub(super) async fn measure_space(&self) {
+    pub(super) async fn measure_space(&self) -> Result<(), DiskError> {
         let (mut allocated, mut owed) = (0, 0);
         for slot in self.logs.borrow().values() {
             for segment in &slot.log.borrow().segments {
@@ -131,11 +167,9 @@ impl Shard {
         let (shared, usage, left_before) = (&self.shared, &self.link().usage, self.space.left.get());
         usage.segment_bytes.store(allocated, Relaxed);
         usage.owed_bytes.store(owed, Relaxed);
-        let root = shared.directory.root().to_owned();
-        let free = match self.disk.run(move |volume| volume.space(&root)).await {
-            Ok(space) => space.free_bytes,
-            Err(error) => return self.report_shortage(&error),
-        };
+        let looker = shared.clone();
+        let Space { total_bytes, free_bytes: free } = self.disk.run(move |volume| looker.look_at_disk(volume)).await?;
+        self.space.disk_bytes.set(total_bytes.min(shared.settings.disk_bytes.unwrap_or(u64::MAX)));
 
         let shards = shared.links.len() as u64;
         let under_cap = shared.under_cap();
@@ -156,6 +190,7 @@ impl Shard {
                 _ => tracing::info!("{root}: there is space again; accepting producers"),
             }
         }
+        Ok(())
     }
 
     pub(super) fn report_shortage(&self, error: &DiskError) {

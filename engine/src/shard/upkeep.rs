@@ -24,7 +24,7 @@ impl Shard {
                     _ = ticks.tick() => shard.tend(),
                     () = shard.space.running_low.notified() => {}
                 }
-                shard.measure_space().await;
+                shard.measure_space().await.unwrap_or_else(|error| shard.report_shortage(&error));
             }
         });
         let shard = self.clone();
@@ -145,7 +145,12 @@ impl Shard {
         for log in names.iter().filter_map(|name| name.parse().ok().map(LogId)).filter(|&log| self.owns(log)) {
             let path = self.shared.directory.log(log);
             match self.slot(log) {
-                Some(slot) if slot.damaged.is_none() => self.sweep_log(&slot).await,
+                Some(slot) if slot.damaged.is_none() => {
+                    self.sweep_log(&slot).await;
+                    if let Err(error) = self.deallocate_leftover(&slot).await {
+                        tracing::warn!("{error}; the next start will try again");
+                    }
+                }
                 None if used.contains(&log.0) => {
                     self.note_removal(self.disk.run(move |volume| volume.remove_dir(&path)).await)
                 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::{Shard, Slot};
 use crate::Stopped;
 use crate::disk::{self, Access, BLOCK, Buffer, DiskError, Durability, File, block_ceil, block_floor};
-use crate::log::{Open, SegmentId, Summary};
+use crate::log::{Open, SegmentId, Source, Summary};
 
 const SHORTAGE_PAUSE: Duration = Duration::from_millis(200);
 
@@ -75,8 +75,10 @@ impl Shard {
         if !error.is_shortage() || self.shared.failure.initialized() {
             return Err(self.fail(error));
         }
-        self.report_shortage(&error);
-        tokio::time::sleep(SHORTAGE_PAUSE).await;
+        if !(error.is_out_of_space() && self.draw_on_spare().await) {
+            self.report_shortage(&error);
+            tokio::time::sleep(SHORTAGE_PAUSE).await;
+        }
         Ok(())
     }
 
@@ -200,6 +202,19 @@ impl Shard {
         slot.log.borrow_mut().close(id.base);
         self.caches.forget(id);
         Ok(())
+    }
+
+    /// Gives back the space that an earlier run gave to an active segment which this run has not written to.
+    pub(super) async fn deallocate_leftover(&self, slot: &Slot) -> disk::Result<()> {
+        let _turn = slot.turn.lock().await;
+        let id = slot.log.borrow().active().id(slot.id);
+        let untouched = slot.with_open(id.base, |_, open| open.allocated.is_none().then_some(open.written));
+        let (Some(written), path) = (untouched.flatten(), self.shared.directory.segment(id)) else { return Ok(()) };
+        let job = self.disk.run(move |volume| match Source::open(volume, &path)?.file {
+            Some(file) if file.length()? > written => volume.open(&path, Access::Write)?.set_length(written),
+            _ => Ok(()),
+        });
+        job.await
     }
 
     /// Gives back the space that an active segment has been given ahead of its data.
