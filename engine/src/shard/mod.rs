@@ -14,6 +14,7 @@ mod queues;
 mod read;
 mod recover;
 mod space;
+mod spare;
 mod state;
 mod upkeep;
 mod write;
@@ -69,6 +70,7 @@ pub(crate) struct Link {
 pub(crate) struct Shared {
     pub settings: Settings,
     pub directory: Directory,
+    pub spare: spare::Spare,
     pub clock: Clock,
     seed: u128,
     pub links: Vec<Link>,
@@ -88,9 +90,8 @@ impl Shared {
         let (links, mailboxes) = settings.cores.iter().map(link).unzip();
         let catalog = RwLock::new(Arc::new(Catalog::new(uuid::Uuid::nil(), settings.topics.clone())));
         let directory = Directory::new(&settings.directory);
-        let shared =
-            Self { settings, directory, clock, seed, links, catalog, io: OnceLock::new(), failure: SetOnce::new() };
-        (Arc::new(shared), mailboxes)
+        let (spare, io, failure) = (spare::Spare::new(&directory), OnceLock::new(), SetOnce::new());
+        (Arc::new(Self { settings, directory, spare, clock, seed, links, catalog, io, failure }), mailboxes)
     }
 
     /// Worked out, never stored, so the number of shards may change from one run to the next.
@@ -160,6 +161,8 @@ pub(crate) struct Shard {
     space: space::Allowance,
     background: Semaphore,
     reading: Semaphore,
+    /// The most that the reads under way may come back with.
+    gathering_bytes: Cell<u64>,
     coordinators: RefCell<Vec<Rc<groups::Host>>>,
     queues: queues::Queues,
     /// Only the owner of the catalog's log has this.
@@ -180,6 +183,7 @@ impl Shard {
             space: space::Allowance::default(),
             background: Semaphore::new(BACKGROUND_FILES),
             reading: Semaphore::new(READ_FILES),
+            gathering_bytes: Cell::new(0),
             coordinators: RefCell::default(),
             queues: queues::Queues::default(),
             catalog_writer: Mutex::default(),

@@ -24,7 +24,7 @@ impl Shard {
                     _ = ticks.tick() => shard.tend(),
                     () = shard.space.running_low.notified() => {}
                 }
-                shard.measure_space().await;
+                shard.measure_space().await.unwrap_or_else(|error| shard.report_shortage(&error));
             }
         });
         let shard = self.clone();
@@ -146,7 +146,12 @@ impl Shard {
         for log in names.iter().filter_map(|name| name.parse().ok().map(LogId)).filter(|&log| self.owns(log)) {
             let path = self.shared.directory.log(log);
             match self.slot(log) {
-                Some(slot) if slot.damaged.is_none() => self.sweep_log(&slot).await,
+                Some(slot) if slot.damaged.is_none() => {
+                    self.sweep_log(&slot).await;
+                    if let Err(error) = self.deallocate_leftover(&slot).await {
+                        tracing::warn!("{error}; the next start will try again");
+                    }
+                }
                 None if used.contains(&log.family())
                     && !log.queue().is_some_and(|(queue, _)| self.hosts_queue(queue)) =>
                 {
