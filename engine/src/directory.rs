@@ -47,6 +47,11 @@ impl Directory {
         ["a", "b"].map(|side| self.journals().join(format!("{run}-{shard}-{side}.journal")))
     }
 
+    /// Says how far a shard's journal has got, from outside it.
+    pub fn witness(&self, run: u64, shard: u32) -> PathBuf {
+        self.journals().join(format!("{run}-{shard}.witness"))
+    }
+
     pub fn logs(&self) -> PathBuf {
         self.0.join("logs")
     }
@@ -141,9 +146,14 @@ impl Directory {
 
     /// Removes the journals of every run but the manifest's.
     pub(crate) fn remove_other_journals(&self, volume: &Volume, live: &Manifest) -> disk::Result<()> {
-        let kept: Vec<_> = (0..live.shards).flat_map(|shard| self.journal(live.run, shard)).collect();
+        let kept: Vec<_> = (0..live.shards)
+            .flat_map(|shard| self.journal(live.run, shard).into_iter().chain([self.witness(live.run, shard)]))
+            .collect();
         let names = volume.list(&self.journals())?;
-        let journals = names.iter().filter(|name| name.ends_with(".journal")).map(|name| self.journals().join(name));
+        let journals = names
+            .iter()
+            .filter(|name| name.ends_with(".journal") || name.ends_with(".witness"))
+            .map(|name| self.journals().join(name));
         journals.filter(|path| !kept.contains(path)).try_for_each(|path| volume.remove(&path))
     }
 }

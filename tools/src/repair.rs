@@ -128,8 +128,8 @@ impl Plan {
         writeln!(out)?;
         if self.logs.is_empty() { writeln!(out, "No partition loses a record.") } else { table.write(out) }?;
         if self.rebuilds_catalog {
-            writeln!(out, "Changes to topics may be lost. A topic whose retention reverts deletes by the older rule:")?;
-            writeln!(out, "keep a copy of the directory until you have checked their settings.")?;
+            writeln!(out, "Changes to topics may be lost, so retention is switched off on every topic.")?;
+            writeln!(out, "Check their settings, and set it again with `millrun topic edit`.")?;
         }
         Ok(())
     }

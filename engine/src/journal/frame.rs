@@ -41,6 +41,10 @@ pub struct Seed {
 }
 
 impl Seed {
+    pub(super) fn of_witness(salt: u64, shard: u32) -> Self {
+        Self { salt, shard, side: 2, position: 0 }
+    }
+
     /// A seed for this place under which `file` has an intact header there, for when the manifest is lost.
     /// A CRC keeps 32 bits of the salt, so the salt found this way serves for every frame of the run.
     pub fn fitted_to(self, file: &[u8]) -> Option<Self> {

@@ -54,6 +54,8 @@ pub struct Journal {
     pub frames: Vec<Frame>,
     /// A last commit that never finished.
     pub torn: Option<Frame>,
+    /// A commit that is known from outside the journal to have finished.
+    pub witnessed: Option<u64>,
 }
 
 impl Journal {
@@ -61,7 +63,15 @@ impl Journal {
         let paths = directory.journal(manifest.run, shard);
         let load = |path| volume.open(path, Access::Read)?.map(0..u64::MAX);
         let files = [load(&paths[0])?, load(&paths[1])?];
-        Ok(Self::parse(paths, &files, manifest.salt, shard))
+        Ok(Self {
+            witnessed: Self::ask_witness(volume, directory, manifest, shard),
+            ..Self::parse(paths, &files, manifest.salt, shard)
+        })
+    }
+
+    pub fn ask_witness(volume: &Volume, directory: &Directory, manifest: &Manifest, shard: u32) -> Option<u64> {
+        let note = volume.read(&directory.witness(manifest.run, shard)).ok()?.freeze();
+        Frame::parse(&note, Seed::of_witness(manifest.salt, shard)).map(|frame| frame.sequence)
     }
 
     pub fn parse(paths: [PathBuf; 2], files: &[Bytes; 2], salt: u64, shard: u32) -> Self {
@@ -75,7 +85,7 @@ impl Journal {
         frames.retain(|frame| frame.body.is_some());
         let oldest = frames.last().map_or(0, |last| last.oldest);
         frames.retain(|frame| frame.sequence >= oldest);
-        Self { paths, frames, torn }
+        Self { paths, frames, torn, witnessed: None }
     }
 
     /// The first commit of each stretch that is known to have been durable and cannot be read.
@@ -97,6 +107,11 @@ impl Journal {
                     frame.sequence + 1,
                 ));
             }
+        }
+        if self.witnessed > Some(last.sequence) {
+            let (side, position) =
+                self.torn.as_ref().map_or((last.seed.side, last.end()), |torn| (torn.seed.side, torn.seed.position));
+            gaps.push(gap(side, position, last.sequence + 1));
         }
         gaps
     }
@@ -128,7 +143,8 @@ impl Replay {
     /// Takes in the frames that `journal` has, whether or not it has gaps.
     pub fn add(&mut self, journal: &Journal) -> Result<(), Error> {
         for (index, frame) in journal.frames.iter().enumerate() {
-            let proven = index + 1 < journal.frames.len() || journal.torn.is_some();
+            let proven =
+                index + 1 < journal.frames.len() || journal.torn.is_some() || journal.witnessed >= Some(frame.sequence);
             let entries = frame.entries().ok_or_else(|| Error::Journal {
                 path: journal.paths[frame.seed.side].clone(),
                 position: frame.seed.position,

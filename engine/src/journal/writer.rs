@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::{FrameBuilder, Seed};
 use crate::directory::{Directory, Manifest};
-use crate::disk::{self, Access, Disk, Durability, File};
+use crate::disk::{self, Access, BLOCK, Disk, Durability, File};
 
 /// The most that a file grows by at once.
 const GROWTH_BYTES_MAX: u64 = 16 << 20;
@@ -12,6 +12,10 @@ const GROWTH_BYTES_MAX: u64 = 16 << 20;
 pub struct Writer {
     disk: Rc<dyn Disk>,
     files: [File; 2],
+    witness: File,
+    /// The last commit that had anything in it, and the last that the witness has been told of.
+    substantial: u64,
+    witnessed: Option<u64>,
     allocated: [u64; 2],
     /// Where the next frame goes.
     seed: Seed,
@@ -25,13 +29,28 @@ impl Writer {
     /// Makes the files of a run that the manifest does not name yet.
     pub async fn create(disk: Rc<dyn Disk>, directory: &Directory, run: &Manifest, shard: u32) -> disk::Result<Self> {
         let (paths, parent) = (directory.journal(run.run, shard), directory.journals());
+        let witness = directory.witness(run.run, shard);
         let files = disk.run(move |volume| {
             // An earlier attempt at this run may have left frames here. They have another salt.
             let files = [volume.open(&paths[0], Access::Direct)?, volume.open(&paths[1], Access::Direct)?];
-            volume.sync_dir(&parent).map(|()| files)
+            let witness = volume.open(&witness, Access::Direct)?;
+            witness.allocate(0..BLOCK)?;
+            volume.sync_dir(&parent).map(|()| (files, witness))
         });
         let seed = Seed { salt: run.salt, shard, side: 0, position: 0 };
-        Ok(Self { files: files.await?, disk, allocated: [0; 2], seed, sequence: 0, first: 0, oldest: 0 })
+        let (files, witness) = files.await?;
+        Ok(Self {
+            files,
+            witness,
+            substantial: 0,
+            witnessed: None,
+            disk,
+            allocated: [0; 2],
+            seed,
+            sequence: 0,
+            first: 0,
+            oldest: 0,
+        })
     }
 
     pub fn allocated_bytes(&self) -> u64 {
@@ -53,12 +72,27 @@ impl Writer {
 
     /// Returns once the frame is durable.
     pub async fn write(&mut self, frame: FrameBuilder) -> disk::Result<()> {
-        let (position, size) = (self.seed.position, frame.size());
+        let (position, size, is_empty) = (self.seed.position, frame.size(), frame.is_empty());
         let bytes = frame.finish(self.seed, self.sequence, self.oldest);
         self.disk.write(&self.files[self.seed.side], position, vec![bytes], Durability::Stable).await?;
         self.seed.position += size;
+        self.substantial = if is_empty { self.substantial } else { self.sequence };
         self.sequence += 1;
         Ok(())
+    }
+
+    /// Notes outside the journal how far it has got, so that losing its end cannot pass for a torn tail. Every commit
+    /// so far must be whole. The note needs no sync: a stale or torn one only says less.
+    pub async fn tell_witness(&mut self) -> disk::Result<()> {
+        if self.witnessed.replace(self.substantial) == Some(self.substantial) {
+            return Ok(());
+        }
+        let note = FrameBuilder::with_capacity(0).finish(
+            Seed::of_witness(self.seed.salt, self.seed.shard),
+            self.substantial,
+            0,
+        );
+        self.disk.write(&self.witness, 0, vec![note], Durability::Cached).await
     }
 
     /// Starts over at the front of the other file. A durable frame must have said that it is retired.

@@ -44,8 +44,10 @@ impl Journals {
             }
             Ok(manifest) => {
                 for shard in 0..manifest.shards {
+                    // Asked first, since a running broker's journal only gets further ahead of it.
+                    let witnessed = Journal::ask_witness(volume, directory, &manifest, shard);
                     let files = load(volume, directory, manifest.run, shard)?;
-                    all.add(directory.journal(manifest.run, shard), files, manifest.salt, shard);
+                    all.add(directory.journal(manifest.run, shard), files, manifest.salt, shard, witnessed);
                 }
                 return Ok(Self { newest_run: newest_run.max(manifest.run), manifest: Some(manifest), ..all });
             }
@@ -65,7 +67,7 @@ impl Journals {
                     guess_salt(files.iter().enumerate().filter_map(|(side, file)| Some((side, file.as_ref()?))), shard);
                 has_frames |= salt.is_some();
                 if salt.is_some() || is_first {
-                    later.add(directory.journal(run, shard), files, salt.unwrap_or(0), shard);
+                    later.add(directory.journal(run, shard), files, salt.unwrap_or(0), shard, None);
                 }
             }
             if is_first || !later.logs.is_empty() || later.has_gaps {
@@ -78,12 +80,20 @@ impl Journals {
         Ok(all)
     }
 
-    fn add(&mut self, paths: [std::path::PathBuf; 2], files: [Option<Bytes>; 2], salt: u64, shard: u32) {
+    fn add(
+        &mut self,
+        paths: [std::path::PathBuf; 2],
+        files: [Option<Bytes>; 2],
+        salt: u64,
+        shard: u32,
+        witnessed: Option<u64>,
+    ) {
         let missing = paths.iter().zip(&files).filter(|(_, file)| file.is_none());
         let mut faults: Vec<_> = missing.map(|(path, _)| Fault::new(path, "the file is missing")).collect();
         // The commits from this one on are all here. Without one of the files, the last ones may not be.
         let mut whole_from = if faults.is_empty() { 0 } else { u64::MAX };
-        let mut journal = Journal::parse(paths, &files.map(Option::unwrap_or_default), salt, shard);
+        let mut journal =
+            Journal { witnessed, ..Journal::parse(paths, &files.map(Option::unwrap_or_default), salt, shard) };
         journal.frames.retain(|frame| frame.entries().is_some());
         for gap in journal.gaps() {
             if let Error::Journal { path, position, sequence } = gap {

@@ -104,7 +104,14 @@ impl Repair {
 
     /// Gives each orphan a topic that deletes nothing, and passes over the ids that lost records may have given out.
     fn mend_catalog(&mut self) {
-        let Survey { catalog, orphans, now_ms, .. } = &mut self.survey;
+        let Survey { catalog, orphans, now_ms, is_catalog_whole, .. } = &mut self.survey;
+        // A lost record may have lengthened a topic's retention, so the one that is left must not be applied.
+        let in_doubt: Vec<_> =
+            catalog.topics().filter(|_| !*is_catalog_whole).map(|topic| TopicRecord::clone(topic)).collect();
+        for mut topic in in_doubt {
+            topic.overrides.extend(["retention.bytes", "retention.ms"].map(|name| (name.into(), "-1".into())));
+            catalog.apply(Record::Topic(topic));
+        }
         for &log in &*orphans {
             let mut name = format!("recovered-{log}");
             while catalog.topic(&name).is_some() {

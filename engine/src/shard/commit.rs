@@ -22,6 +22,8 @@ use crate::log::{AppendError, LogId};
 /// Beyond this many in one commit, segments go through the journal, which bounds its syncs.
 const DIRECT_SEGMENTS_MAX: usize = 32;
 const ENTRY_HEAD_BYTES: usize = 48;
+/// The witness hears of every seal, and of one commit in this many.
+const WITNESS_COMMITS: u64 = 256;
 /// How long a shard is idle before it writes an empty frame, to prove the last commit finished.
 const SEAL_AFTER: Duration = Duration::from_millis(50);
 
@@ -188,6 +190,10 @@ impl Shard {
         join(commit.direct).await?;
         if self.shared.failure.initialized() {
             return Err(Stopped);
+        }
+
+        if is_seal || self.commits.count.get().is_multiple_of(WITNESS_COMMITS) {
+            journal.tell_witness().await.map_err(|error| self.fail(error))?;
         }
 
         for (slot, append) in &commit.appends {

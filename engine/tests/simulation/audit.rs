@@ -167,7 +167,7 @@ pub async fn no_stray_files(life: &Life) -> Verdict {
     tokio::time::sleep(Duration::from_secs(2)).await;
     let live: BTreeSet<_> = life.engine.catalog().topics().flat_map(|topic| topic.logs.clone()).collect();
     let files = life.machine.files();
-    if files.iter().filter(|(path, _)| path.starts_with("/data/journal")).count() != 2 * life.engine.shards() {
+    if files.iter().filter(|(path, _)| path.starts_with("/data/journal")).count() != 3 * life.engine.shards() {
         return Err("an old journal is still there".into());
     }
     let segments = files.iter().filter(|(path, _)| path.extension().is_some_and(|extension| extension == "log"));

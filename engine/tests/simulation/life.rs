@@ -78,7 +78,7 @@ impl World {
         // Once the machine has failed, so may any call. But nothing excuses a wrong answer, and those were fatal.
         let struck = machine.is_off() || (matches!(ending, Ending::DiskError(_)) && !machine.error_is_pending());
         match ending {
-            Ending::Kill(_) => machine.restart_process(),
+            Ending::Kill(_) | Ending::Stop => machine.restart_process(),
             Ending::DiskError(_) if self.dice.bool() => machine.restart_process(),
             _ => machine.restart(),
         }
@@ -109,6 +109,15 @@ impl World {
             (self.dice.u64(..length) & !4095 | self.dice.u64(..64)).min(length - 1)
         };
         self.machine.flip_bit(&path, position, self.dice.u8(..8));
+    }
+
+    /// Cuts a journal file short, as a careless copy or a faulty file system might.
+    pub fn cut_a_journal(&mut self) {
+        let journals =
+            self.machine.files().into_iter().filter(|(path, _)| path.extension().is_some_and(|it| it == "journal"));
+        let (path, length) = self.dice.choice(journals.collect::<Vec<_>>()).unwrap();
+        let file = self.machine.volume().open(&path, millrun_engine::disk::Access::Write).unwrap();
+        file.set_length(self.dice.u64(..=length / 2)).unwrap();
     }
 
     /// True if the engine reported damage. It may do that, or give right answers, and nothing else.

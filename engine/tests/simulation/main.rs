@@ -83,6 +83,15 @@ fn a_flipped_bit_is_reported_or_harmless_and_never_served() {
 }
 
 #[test]
+fn a_journal_that_has_lost_its_end_is_not_taken_for_a_shorter_one() {
+    for_each_seed(60, |world| {
+        world.live(Ending::Stop)?;
+        world.cut_a_journal();
+        world.inspect_damaged().map(drop)
+    });
+}
+
+#[test]
 fn a_seed_always_gives_the_same_history() {
     let history = || {
         let mut world = World::new(7);
