@@ -1,0 +1,184 @@
+//! What queues cost in memory and on disk, on a simulated machine.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use millrun_engine::clock::Clock;
+use millrun_engine::disk::sim::Machine;
+use millrun_engine::message::{Message, Parts, Properties, Table, Value};
+use millrun_engine::queue::{Command, ConsumerId, Delivery, Event, Holder, Publication, Status, Subscription, Verdict};
+use millrun_engine::routing::{Change, Declaration, QueueId};
+use millrun_engine::{Engine, Settings, Tuning};
+use tokio::sync::mpsc;
+
+const HOLDER: Holder = Holder(1);
+
+struct Broker {
+    engine: Engine,
+    queue: QueueId,
+}
+
+/// Runs one life of a broker with one queue, and ends it with a power cut.
+fn live(machine: &Machine, arguments: &[(&str, Value)], body: impl AsyncFnOnce(Broker)) {
+    let tuning = Tuning { write_bytes: 4096, direct_bytes: 4096, ..Tuning::default() };
+    let settings = Settings { cores: vec![0, 1], tuning, ..Settings::new("/data") };
+    let mut table = Table::default();
+    arguments.iter().for_each(|(name, value)| table.push(name, value.clone()));
+    let declaration =
+        Declaration { vhost: "/".into(), name: "work".into(), durable: true, arguments: table, ..Default::default() };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    tokio::task::LocalSet::new().block_on(&runtime, async {
+        let engine = Engine::simulate(settings, machine, Clock::starting_at(1 << 40), 1).await.unwrap();
+        let queue = engine.change_topology(Change::DeclareQueue(declaration)).await.unwrap().unwrap().unwrap().id;
+        body(Broker { engine, queue }).await;
+    });
+    machine.restart();
+}
+
+impl Broker {
+    /// Each message is 1,000 bytes that begin with its number.
+    async fn publish(&self, numbers: impl IntoIterator<Item = u32>, priority: u8) {
+        let properties = Properties { delivery_mode: Some(2), priority: Some(priority), ..Properties::default() };
+        let (catalog, mut publication, mut encoded) = (self.engine.catalog(), Publication::default(), Vec::new());
+        properties.encode(&mut encoded);
+        for number in numbers {
+            let body = number.to_le_bytes().repeat(250);
+            let message =
+                Message::copy_of(Parts { exchange: b"", routing_key: b"work", properties: &encoded, body: &body });
+            publication.add(catalog.topology.vhost("/").unwrap(), message, &properties).unwrap();
+        }
+        assert_eq!(self.engine.publish(publication).await.wait().await, Ok(vec![]));
+    }
+
+    async fn get(&self) -> Option<Delivery> {
+        let answer = self.engine.ask_queue(self.queue, |reply| Command::Get(Some(HOLDER), reply)).await;
+        answer.unwrap().unwrap().map(|(delivery, _)| delivery)
+    }
+
+    async fn settle(&self, delivery: &Delivery, verdict: Verdict) {
+        self.engine.tell_queue(self.queue, Command::Settle(HOLDER, vec![delivery.place], verdict)).await;
+    }
+
+    async fn drain(&self) -> Vec<u32> {
+        let mut numbers = Vec::new();
+        while let Some(delivery) = self.get().await {
+            numbers.push(number(&delivery));
+            self.settle(&delivery, Verdict::Ack).await;
+        }
+        numbers
+    }
+
+    async fn status(&self) -> Status {
+        let inspect = |reply| Command::Inspect { is_use: false, with_oldest: false, reply };
+        self.engine.ask_queue(self.queue, inspect).await.unwrap().unwrap()
+    }
+}
+
+fn number(delivery: &Delivery) -> u32 {
+    u32::from_le_bytes(*delivery.message.parts().body.first_chunk().unwrap())
+}
+
+fn segment_bytes(machine: &Machine) -> u64 {
+    machine
+        .files()
+        .iter()
+        .filter(|(path, _)| path.extension().is_some_and(|it| it == "log"))
+        .map(|(_, length)| length)
+        .sum()
+}
+
+async fn rest() {
+    tokio::time::sleep(Duration::from_secs(3)).await;
+}
+
+#[test]
+fn a_message_left_unacknowledged_keeps_only_its_own_segment() {
+    let machine = Machine::new(1);
+    live(&machine, &[], async |broker| {
+        for first in (0..3000).step_by(20) {
+            broker.publish(first..first + 20, 0).await;
+        }
+        rest().await;
+        assert!(segment_bytes(&machine) > 2_900_000);
+        let _stuck = broker.get().await;
+        assert_eq!(broker.drain().await, Vec::from_iter(1..3000));
+        rest().await;
+        assert!(segment_bytes(&machine) < 300_000, "{}", segment_bytes(&machine));
+    });
+    live(&machine, &[], async |broker| {
+        let status = broker.status().await;
+        assert_eq!((status.ready, status.bytes), (1, 1000));
+        broker.publish([7], 0).await;
+        assert_eq!(broker.drain().await, [0, 7]);
+        rest().await;
+        assert_eq!(segment_bytes(&machine), 0);
+    });
+}
+
+#[test]
+fn a_queue_that_keeps_up_writes_no_segment() {
+    let machine = Machine::new(2);
+    live(&machine, &[], async |broker| {
+        let (sink, mut events) = mpsc::unbounded_channel();
+        let (id, shared_prefetch) = (ConsumerId { holder: HOLDER, number: 1 }, Arc::default());
+        let subscription = Subscription {
+            id,
+            sink,
+            acknowledges: false,
+            exclusive: false,
+            priority: 0,
+            prefetch: 0,
+            shared_prefetch,
+            from: None,
+        };
+        broker.engine.ask_queue(broker.queue, |reply| Command::Consume(subscription, reply)).await.unwrap().unwrap();
+        for first in (0..2000).step_by(10) {
+            broker.publish(first..first + 10, 0).await;
+            let Some(Event::Deliveries(_, deliveries)) = events.recv().await else { panic!("no delivery") };
+            assert!(deliveries.iter().map(number).eq(first..first + 10));
+            let bytes = deliveries.iter().map(|delivery| delivery.message.size() as u64).sum();
+            broker.engine.tell_queue(broker.queue, Command::Credit(id, bytes)).await;
+            assert_eq!(segment_bytes(&machine), 0);
+        }
+    });
+}
+
+#[test]
+fn delivery_counts_survive_a_restart() {
+    let (machine, quorum) =
+        (Machine::new(3), [("x-queue-type", Value::text("quorum")), ("x-delivery-limit", Value::I64(2))]);
+    live(&machine, &quorum, async |broker| {
+        broker.publish([1], 0).await;
+        for _ in 0..2 {
+            broker.settle(&broker.get().await.unwrap(), Verdict::Requeue).await;
+        }
+        rest().await;
+    });
+    live(&machine, &quorum, async |broker| {
+        let delivery = broker.get().await.unwrap();
+        assert_eq!(delivery.message.properties().header("x-delivery-count").unwrap().to_value().as_integer(), Some(2));
+        broker.settle(&delivery, Verdict::Requeue).await;
+        assert!(broker.get().await.is_none());
+    });
+}
+
+#[test]
+fn a_quorum_queue_does_not_starve_normal_messages() {
+    live(&Machine::new(4), &[("x-queue-type", Value::text("quorum"))], async |broker| {
+        broker.publish(1..3, 0).await;
+        broker.publish(11..16, 9).await;
+        assert_eq!(broker.drain().await, [11, 12, 1, 13, 14, 2, 15]);
+    });
+}
+
+#[test]
+fn a_purge_is_durable_and_spares_what_is_unacknowledged() {
+    let machine = Machine::new(5);
+    live(&machine, &[], async |broker| {
+        broker.publish(0..200, 0).await;
+        let (_held, returned) = (broker.get().await, broker.get().await.unwrap());
+        broker.settle(&returned, Verdict::Requeue).await;
+        assert_eq!(broker.engine.ask_queue(broker.queue, Command::Purge).await, Ok(Ok(199)));
+    });
+    live(&machine, &[], async |broker| assert_eq!(broker.drain().await, [0]));
+}
