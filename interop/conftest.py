@@ -9,15 +9,20 @@ from pathlib import Path
 
 import pytest
 
-from harness.broker import Broker, Kafka, Millrun, OwnedBroker
+from harness.broker import Broker, Kafka, Millrun, Owned
 from harness.process import ROOT
+from harness.rabbitmq import RabbitMQ, RunningBroker
 
 BINARY = pytest.StashKey[Path]()
 
 
 def pytest_addoption(parser):
-    parser.addoption("--broker", metavar="HOST:PORT", help="test a broker that is already running")
-    parser.addoption("--peer", choices=["kafka"], help="start and test Apache Kafka")
+    parser.addoption(
+        "--broker",
+        metavar="ADDRESS",
+        help="test a running broker: HOST:PORT for Kafka, or amqp://...",
+    )
+    parser.addoption("--peer", choices=["kafka", "rabbitmq"], help="start and test that broker")
     parser.addoption("--millrun", metavar="BINARY", help="test this binary and build none")
 
 
@@ -30,6 +35,11 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(config, items):
     running, peer = config.getoption("broker"), config.getoption("peer")
+    if running or peer:
+        speaks_amqp = peer == "rabbitmq" or (running or "").startswith("amqp://")
+        foreign = [item for item in items if (item.path.parent.name == "amqp") != speaks_amqp]
+        config.hook.pytest_deselected(items=foreign)
+        items[:] = [item for item in items if item not in foreign]
     for item in items:
         if item.get_closest_marker("millrun") and (running or peer):
             item.add_marker(pytest.mark.skip(reason="needs a Millrun that the tests started"))
@@ -60,10 +70,12 @@ def start_broker(pytestconfig, tmp_path_factory):
     @contextmanager
     def start(short_sessions=False):
         if address := pytestconfig.getoption("broker"):
-            yield Broker(address)
+            yield RunningBroker(address) if address.startswith("amqp://") else Broker(address)
             return
         data = tmp_path_factory.mktemp("broker") / "data"
-        if pytestconfig.getoption("peer"):
+        if pytestconfig.getoption("peer") == "rabbitmq":
+            broker = RabbitMQ(data)
+        elif pytestconfig.getoption("peer"):
             broker = Kafka(data, short_sessions)
         else:
             broker = Millrun(pytestconfig.stash[BINARY], data, short_sessions)
@@ -86,7 +98,7 @@ def broker(start_broker):
 def broker_stays_up(broker):
     """Reports a crash against the test that caused it, and gives the next test a broker."""
     yield
-    if isinstance(broker, OwnedBroker):
+    if isinstance(broker, Owned):
         try:
             broker.process.check_running()
         except AssertionError:

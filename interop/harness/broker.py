@@ -27,16 +27,24 @@ def unique(prefix: str) -> str:
     return f"interop-{prefix}-{uuid.uuid4().hex[:8]}"
 
 
-def free_port() -> int:
-    """A port below the ephemeral range, where no client can take it while the broker is down."""
+def free_port(among: range = range(20000, 30000), also: tuple[int, ...] = ()) -> int:
+    """A port below the ephemeral range, where no client can take it while the broker is down.
+
+    The ports at each distance in `also` above it are free too.
+    """
     while True:
-        port = random.randrange(20000, 30000)
-        with socket.socket() as probe:
-            try:
-                probe.bind(("127.0.0.1", port))
-            except OSError:
-                continue
+        port = random.choice(among)
+        try:
+            for distance in (0, *also):
+                with socket.socket() as probe:
+                    probe.bind(("127.0.0.1", port + distance))
+        except OSError:
+            continue
         return port
+
+
+def amqp_url(port: int) -> str:
+    return f"amqp://guest:guest@127.0.0.1:{port}/%2F"
 
 
 class Broker:
@@ -113,38 +121,41 @@ class Broker:
         return run(KAFKA_TOOL, name, "--bootstrap-server", self.address, *arguments, status=status)
 
 
-class OwnedBroker(Broker):
+class Owned:
     """A broker that the tests start, and may kill and start again on the same port and files."""
 
     def __init__(self, port: int, data: Path, command: Command) -> None:
         self.address, self.data, self.command = f"127.0.0.1:{port}", data, command
+        self.port = port
         self.start()
-        super().__init__(self.address)
 
     def start(self) -> None:
         self.process = Process(self.command, stdout=subprocess.DEVNULL)
         try:
             wait_for("the broker to listen", self.listening)
         except BaseException:
-            self.process.kill()
+            self.kill()
             raise
 
     def listening(self) -> bool:
         self.process.check_running()
         try:
-            self.connect().close()
+            socket.create_connection(("127.0.0.1", self.port), PATIENCE_SECONDS).close()
         except ConnectionRefusedError:
             return False
         return True
 
-    def stop(self) -> None:
+    def kill(self) -> None:
         self.process.kill()
+
+    def stop(self) -> None:
+        self.kill()
 
     @contextmanager
     def killed(self) -> Iterator[None]:
         """Send SIGKILL, run the block while the broker is down, and start it again."""
         self.process.check_running()
-        self.process.kill()
+        self.kill()
         try:
             yield
         finally:
@@ -155,11 +166,21 @@ class OwnedBroker(Broker):
             pass
 
 
+class OwnedBroker(Owned, Broker):
+    """An owned broker that speaks Kafka."""
+
+    def __init__(self, port: int, data: Path, command: Command) -> None:
+        Owned.__init__(self, port, data, command)
+        Broker.__init__(self, self.address)
+
+
 class Millrun(OwnedBroker):
     def __init__(self, binary: Path, data: Path, short_sessions: bool) -> None:
         port, http = free_port(), f"127.0.0.1:{free_port()}"
         self.binary, self.server = binary, f"http://{http}"
         flags = ["--data-dir", str(data), "--kafka", f"127.0.0.1:{port}", "--http", http]
+        self.amqp_url = amqp_url(amqp := free_port())
+        flags += ["--amqp", f"127.0.0.1:{amqp}"]
         if short_sessions:
             flags += ["--group-session-timeout", "6s", "--group-heartbeat-interval", "1s"]
         super().__init__(port, data, [binary, "serve", *flags])

@@ -1,0 +1,28 @@
+"""AMQP brokers other than Millrun: one already running, or a RabbitMQ that the tests own."""
+
+import os
+import signal
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.broker import Owned, amqp_url, free_port
+from harness.process import PATIENCE_SECONDS, ROOT
+
+
+@dataclass
+class RunningBroker:
+    amqp_url: str
+
+
+class RabbitMQ(Owned):
+    def __init__(self, data: Path) -> None:
+        # Erlang takes two more ports, which must be below the ephemeral range too.
+        port = free_port(range(10000, 12000), also=(20000, 20001))
+        self.amqp_url = amqp_url(port)
+        super().__init__(port, data, [ROOT / "benches/peers/rabbitmq", data, str(port)])
+
+    def kill(self) -> None:
+        """Kills the node, and so lets the script stop epmd."""
+        if self.process.child.poll() is None:
+            os.kill(int((self.data / "rabbitmq.pid").read_text()), signal.SIGKILL)
+            self.process.child.wait(PATIENCE_SECONDS)
