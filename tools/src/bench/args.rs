@@ -3,10 +3,12 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::ArgPredicate;
 use clap::{ValueEnum, value_parser};
 use millrun_engine::batch::Codec;
 use serde::Serialize;
 
+use super::queue::QueueArgs;
 use crate::units::{parse_duration, parse_size};
 
 const EXAMPLES: &str = "\
@@ -15,19 +17,23 @@ Examples:
   millrun bench bulk --kafka 127.0.0.1:9092         any Kafka broker
   millrun bench zstd --input /var/log/syslog        the lines of a file, compressed
   millrun bench --mode end-to-end --rate 50000      latency at a fixed rate
+  millrun bench queue --amqp amqp://localhost       any AMQP broker
   millrun bench keyed --kafka 127.0.0.1:9092 --broker-pid 4242 --json";
 
 #[derive(Debug, clap::Args)]
 #[command(before_help = EXAMPLES)]
 pub struct Args {
     /// A preset of the flags below; any that you give win
-    #[arg(default_value = "typical")]
+    #[arg(default_value = "typical", default_value_if("amqp", ArgPredicate::IsPresent, "queue"))]
     pub workload: Workload,
     /// The broker to drive [default: start one in a temporary directory]
-    #[arg(long, value_name = "ADDR")]
+    #[arg(long, value_name = "ADDR", group = "address")]
     pub kafka: Option<String>,
+    /// The same for the queue and backlog workloads: amqp://[USER:PASSWORD@]HOST[:PORT][/VHOST]
+    #[arg(long, value_name = "URL", group = "address")]
+    pub amqp: Option<String>,
     /// Report this local process's CPU as the broker's
-    #[arg(long, value_name = "PID", requires = "kafka")]
+    #[arg(long, value_name = "PID", requires = "address")]
     pub broker_pid: Option<u32>,
     /// The topic to use; one that exists already is added to, and kept [default: a new one]
     #[arg(long, value_name = "NAME")]
@@ -41,19 +47,27 @@ pub struct Args {
     /// A setting of the new topic
     #[arg(long, value_name = "KEY=VALUE", value_parser = parse_setting)]
     pub topic_config: Vec<(String, String)>,
-    /// The longest that the timed part starts new work for
-    #[arg(long, default_value = "10s", value_parser = parse_duration)]
-    pub duration: Duration,
+    /// The longest that the timed part starts new work for [default: 10s]
+    #[arg(long, value_parser = parse_duration)]
+    pub duration: Option<Duration>,
     /// The same load beforehand, untimed
     #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = parse_duration)]
     pub warmup: Duration,
-    /// Unanswered requests on each connection [default: 5; 1 for commits]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=5))]
+    /// Unanswered requests on each connection, or unconfirmed messages [default: 5; 1 for commits; 2000 for AMQP]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=65_535))]
     pub in_flight: Option<u32>,
     #[command(flatten)]
     pub messages: MessageArgs,
     #[command(flatten)]
     pub groups: GroupArgs,
+    #[command(flatten)]
+    pub queues: QueueArgs,
+}
+
+impl Args {
+    pub fn duration(&self) -> Duration {
+        self.duration.unwrap_or(Duration::from_secs(10))
+    }
 }
 
 #[derive(Debug, Default, PartialEq, clap::Args)]
@@ -139,6 +153,10 @@ pub enum Workload {
     Commits,
     /// The time for 100 members to share out 1,000 partitions
     Rebalance,
+    /// AMQP: persistent 100 B messages, confirmed, consumed and acknowledged, 2,000 in flight
+    Queue,
+    /// AMQP: ten million such messages, queued and then drained
+    Backlog,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, ValueEnum)]

@@ -30,7 +30,7 @@ pub async fn run(bench: &Bench<'_>, groups: u32, in_flight: u32) -> Result<Measu
     };
     commit("warm-up", bench.args.warmup).await?;
     let meter = bench.start_meter().await?;
-    let commit = commit("timed", bench.args.duration).await?;
+    let commit = commit("timed", bench.args.duration()).await?;
     let cpu = meter.stop(commit.map_or(0, |flow| flow.messages)).await?;
 
     let checked = all(committers.iter_mut().map(Committer::check)).await;

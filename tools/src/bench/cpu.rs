@@ -87,6 +87,13 @@ pub fn process_seconds(pid: u32) -> Result<f64> {
     ticks(stat.rsplit(')').next().unwrap_or_default(), &[11, 12])
 }
 
+/// The most memory that a process has had resident since it started.
+pub fn peak_resident_bytes(pid: u32) -> Result<u64> {
+    let status = std::fs::read(format!("/proc/{pid}/status")).with_context(|| format!("process {pid} has ended"))?;
+    let kib = |line: &str| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse::<u64>().ok();
+    Ok(String::from_utf8_lossy(&status).lines().find_map(kib).context("/proc has an unfamiliar format")? << 10)
+}
+
 /// User, nice, system, interrupt and soft interrupt time.
 fn machine_seconds() -> Result<f64> {
     ticks(&std::fs::read_to_string("/proc/stat").context("could not read /proc/stat")?, &[1, 2, 3, 6, 7])

@@ -17,7 +17,10 @@ const IN_MEMORY: [u32; 2] = [0x0102_1994, 0x8584_58f6];
 /// The broker's address, and if it is ours, the rest of what it says when ready.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Broker {
+    #[serde(skip_serializing_if = "String::is_empty")]
     pub kafka: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub amqp: String,
     pub shards: Option<u32>,
     pub io: Option<String>,
 }

@@ -40,7 +40,7 @@ pub async fn run(bench: &Bench<'_>, load: &Load, dealer: &Dealer<'_>) -> Result<
 
     let readers = traffic.open_readers().await?;
     let meter = bench.start_meter().await?;
-    let (phase, skipped) = traffic.run("timed", args.duration, readers).await?;
+    let (phase, skipped) = traffic.run("timed", args.duration(), readers).await?;
     let (produce, consume) = (phase.written.since(phase.start), phase.read.since(phase.start));
     let Some(main) = produce.or(consume) else {
         return Err(Failure::Usage("nothing was sent or read: the topic is empty, or --duration too short".into()));

@@ -1,7 +1,7 @@
-//! `millrun bench`: a load generator for any Kafka broker.
+//! `millrun bench`: a load generator for any Kafka or AMQP broker.
 //!
 //! It runs on one thread, and does as little as it can while the clock runs, because it shares the machine with
-//! the broker. However it ends, short of SIGKILL, it removes the topic or the broker that it made.
+//! the broker. However it ends, short of SIGKILL, it removes the topic, the queues or the broker that it made.
 
 mod args;
 mod check;
@@ -14,6 +14,7 @@ mod messages;
 mod phase;
 mod plan;
 mod producer;
+mod queue;
 mod rebalance;
 mod report;
 
@@ -49,6 +50,7 @@ struct Bench<'a> {
 struct Made {
     broker: Option<OwnBroker>,
     topic: bool,
+    queues: bool,
 }
 
 pub fn run(args: Args, output: Output) -> Result<()> {
@@ -69,8 +71,13 @@ pub fn run(args: Args, output: Output) -> Result<()> {
                 eprintln!("millrun: the topic {topic} was left behind: {failure}");
             }
         }
+        if let (Plan::Queue(load), true) = (&plan, made.queues)
+            && let Err(failure) = signals.or(queue::remove(&args, load, &topic)).await
+        {
+            eprintln!("millrun: the queues {topic}-* were left behind: {failure}");
+        }
         match (outcome, &mut made.broker) {
-            (Err(Failure::Failed(error)), Some(broker)) if made.topic => {
+            (Err(Failure::Failed(error)), Some(broker)) if made.topic || made.queues => {
                 Err(anyhow!("{error:#}\nThe broker's log:\n{}", broker.log()).into())
             }
             (outcome, _) => outcome,
@@ -91,6 +98,10 @@ async fn measure<'a>(
     name: &'a str,
     made: &mut Made,
 ) -> Result<Report<'a>> {
+    if let Plan::Queue(load) = plan {
+        let (broker, measured) = queue::measure(args, load, name, made).await?;
+        return Ok(Report { workload: args.workload, broker, topic: None, partitions: None, settings: plan, measured });
+    }
     let broker = match &args.kafka {
         Some(address) => Broker { kafka: address.clone(), ..Broker::default() },
         None => made.broker.insert(OwnBroker::spawn()?).ready().await?,
@@ -109,9 +120,10 @@ async fn measure<'a>(
         Plan::Messages(ref load) => messages::run(&bench, load, dealer.expect("made for this plan")).await?,
         Plan::Commits { groups, in_flight } => commits::run(&bench, groups, in_flight).await?,
         Plan::Rebalance { members, protocol } => rebalance::run(&bench, members, protocol).await?,
+        Plan::Queue(_) => unreachable!("measured above"),
     };
-    let partitions = bench.topic.partitions;
-    Ok(Report { workload: args.workload, broker, topic: name, partitions, settings: plan, measured })
+    let partitions = Some(bench.topic.partitions);
+    Ok(Report { workload: args.workload, broker, topic: Some(name), partitions, settings: plan, measured })
 }
 
 async fn find_or_create(address: &str, name: &str, args: &Args, plan: &Plan, made: &mut bool) -> Result<Topic> {

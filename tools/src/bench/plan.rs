@@ -6,6 +6,7 @@ use millrun_engine::batch::Codec;
 use serde::Serialize;
 
 use super::args::{Args, MessageArgs, Mode, Protocol, Workload};
+use super::queue::{QueueArgs, QueueLoad};
 use crate::failure::{Failure, Result};
 use crate::units;
 
@@ -21,6 +22,7 @@ const SYSTEM_LOGS: [&str; 5] =
 #[serde(untagged)]
 pub enum Plan {
     Messages(Load),
+    Queue(QueueLoad),
     Commits { groups: u32, in_flight: u32 },
     Rebalance { members: u32, protocol: Protocol },
 }
@@ -54,7 +56,13 @@ impl Plan {
     pub fn new(args: &Args) -> Result<Self> {
         let (workload, groups) = (args.workload, &args.groups);
         let rebalances = workload == Workload::Rebalance;
-        refuse(args.duration.is_zero(), "--duration must be more than 0")?;
+        refuse(args.duration().is_zero(), "--duration must be more than 0")?;
+        if matches!(workload, Workload::Queue | Workload::Backlog) {
+            return QueueLoad::new(args).map(Self::Queue);
+        }
+        let has_queues = args.amqp.is_some() || args.queues != QueueArgs::default();
+        refuse(has_queues, "--amqp, --queue-type, --queues and --count are for the queue and backlog workloads")?;
+        refuse(args.in_flight > Some(5), "--in-flight goes up to 5 for Kafka")?;
         refuse(groups.groups.is_some() && workload != Workload::Commits, "--groups is for the commits workload")?;
         let has_members = groups.members.is_some() || groups.protocol.is_some();
         refuse(has_members && !rebalances, "--members and --protocol are for the rebalance workload")?;
@@ -88,6 +96,7 @@ impl Plan {
 
 pub fn partitions(args: &Args) -> u32 {
     args.partitions.unwrap_or(match args.workload {
+        Workload::Queue | Workload::Backlog => unreachable!("these have no topic"),
         Workload::Commits => 8,
         Workload::Bulk | Workload::Zstd => 16,
         Workload::Typical | Workload::Pipeline | Workload::Drain => 64,
@@ -127,7 +136,7 @@ impl Load {
             Workload::Zstd => Self { batch: 128 * KIB, codec: Codec::Zstd, ..typical },
             Workload::Pipeline => Self { mode: Mode::EndToEnd, consumers: 2, retention: Some(16 * MIB), ..typical },
             Workload::Drain => Self { mode: Mode::EndToEnd, backlog: Some(2 * GIB), ..typical },
-            Workload::Typical | Workload::Commits | Workload::Rebalance => typical,
+            _ => typical,
         }
     }
 

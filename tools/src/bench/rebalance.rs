@@ -33,12 +33,12 @@ pub async fn run(bench: &Bench<'_>, members: u32, protocol: Protocol) -> Result<
     let warming = Instant::now();
     while warming.elapsed() < bench.args.warmup {
         let mut group = Group::open(bench, members, protocol).await?;
-        group.settle("warm-up", bench.args.duration).await?;
+        group.settle("warm-up", bench.args.duration()).await?;
         group.leave().await?;
     }
     let mut group = Group::open(bench, members, protocol).await?;
     let meter = bench.start_meter().await?;
-    let settled = group.settle("timed", bench.args.duration).await?;
+    let settled = group.settle("timed", bench.args.duration()).await?;
     let cpu = meter.stop(1).await?;
     group.leave().await?;
     let check = Ok(format!("each partition has one owner, and {members} members have even shares")).try_into()?;

@@ -19,8 +19,8 @@ const GENERATOR_BUSY_SHARE: f64 = 0.85;
 pub struct Report<'a> {
     pub workload: Workload,
     pub broker: Broker,
-    pub topic: &'a str,
-    pub partitions: usize,
+    pub topic: Option<&'a str>,
+    pub partitions: Option<usize>,
     pub settings: &'a Plan,
     #[serde(flatten)]
     pub measured: Measured,
@@ -35,6 +35,9 @@ pub struct Measured {
     pub settle_seconds: Option<f64>,
     /// Messages that retention deleted before a consumer reached them.
     pub skipped: u64,
+    /// The whole timed part of an AMQP workload.
+    pub seconds: Option<f64>,
+    pub peak_resident_bytes: Option<u64>,
     pub cpu: Cpu,
     pub check: Option<Verdict>,
 }
@@ -96,6 +99,8 @@ impl Measured {
             intervals: None,
             settle_seconds: None,
             skipped: 0,
+            seconds: None,
+            peak_resident_bytes: None,
             cpu,
             check: None,
         }
@@ -105,7 +110,7 @@ impl Measured {
 impl Report<'_> {
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         let mut row = |label: &str, text: String| writeln!(out, "{label:<10} {text}");
-        let Measured { produce, consume, commit, intervals, settle_seconds, skipped, cpu, check } = &self.measured;
+        let Measured { produce, consume, commit, intervals, settle_seconds, skipped, cpu, check, .. } = &self.measured;
         let unit = if commit.is_some() { "commits" } else { "messages" };
         row("broker", self.broker())?;
         row("workload", self.shape())?;
@@ -140,7 +145,11 @@ impl Report<'_> {
                 row("note", "the broker was still busy when the wait for it ended".into())?;
             }
         }
-        if main.is_some_and(|flow| cpu.generator_seconds > GENERATOR_BUSY_SHARE * flow.seconds) {
+        if let Some(bytes) = self.measured.peak_resident_bytes {
+            row("memory", format!("broker at most {} resident", size(bytes)))?;
+        }
+        let timed = self.measured.seconds.or(main.map(|flow| flow.seconds));
+        if timed.is_some_and(|timed| cpu.generator_seconds > GENERATOR_BUSY_SHARE * timed) {
             row("note", "the generator was the limit".into())?;
         }
         if *skipped > 0 {
@@ -156,7 +165,7 @@ impl Report<'_> {
     fn broker(&self) -> String {
         match &self.broker {
             Broker { shards: Some(shards), io: Some(io), .. } => format!("Millrun, {shards} shards, {io}"),
-            Broker { kafka, .. } => kafka.clone(),
+            Broker { kafka, amqp, .. } => format!("{kafka}{amqp}"),
         }
     }
 
@@ -164,16 +173,30 @@ impl Report<'_> {
         let shape = match self.settings {
             Plan::Commits { groups, .. } => format!("{groups} groups"),
             Plan::Rebalance { members, protocol } => format!("{members} members, {protocol:?} protocol").to_lowercase(),
-            Plan::Messages(_) if self.measured.check.is_none() => format!("topic {}", self.topic),
+            Plan::Messages(_) if self.measured.check.is_none() => format!("topic {}", self.topic.unwrap_or_default()),
             Plan::Messages(load) => {
-                let payload = match &load.payload {
-                    Payload::Size(bytes) => format!("{} messages", size(*bytes)),
-                    Payload::Input(path) => format!("lines of {path:?}"),
-                };
+                let payload = describe(&load.payload);
                 format!("{payload}, {} batches, codec {}, {} producers", size(load.batch), load.codec, load.producers)
             }
+            Plan::Queue(load) => {
+                let (payload, kind, plural) =
+                    (describe(&load.payload), load.queue_type.name(), if load.queues > 1 { "s" } else { "" });
+                format!(
+                    "{payload}, {} in flight, {} {kind} queue{plural}",
+                    count(load.in_flight.into()),
+                    count(load.queues.into())
+                )
+            }
         };
-        format!("{}: {shape}, {} partitions", format!("{:?}", self.workload).to_lowercase(), self.partitions)
+        let partitions = self.partitions.map(|partitions| format!(", {partitions} partitions")).unwrap_or_default();
+        format!("{}: {shape}{partitions}", format!("{:?}", self.workload).to_lowercase())
+    }
+}
+
+fn describe(payload: &Payload) -> String {
+    match payload {
+        Payload::Size(bytes) => format!("{} messages", size(*bytes)),
+        Payload::Input(path) => format!("lines of {path:?}"),
     }
 }
 

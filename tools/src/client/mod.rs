@@ -4,6 +4,7 @@
 //! leader is the caller's to handle. Every wait is bounded.
 
 mod admin;
+pub mod amqp;
 mod cluster;
 mod connection;
 mod produce;

@@ -1,0 +1,82 @@
+//! The flags of the AMQP workloads, settled into one plan.
+
+use clap::{ValueEnum, value_parser};
+use serde::Serialize;
+
+use crate::bench::args::{Args, GroupArgs, MessageArgs, Workload};
+use crate::bench::plan::{Payload, REQUEST_BYTES_MAX, refuse};
+use crate::client::amqp::Url;
+use crate::failure::{Failure, Result};
+use crate::units;
+
+#[derive(Debug, Default, PartialEq, clap::Args)]
+#[command(next_help_heading = "Queues")]
+pub struct QueueArgs {
+    /// The x-queue-type to declare [default: classic]
+    #[arg(long)]
+    pub queue_type: Option<QueueType>,
+    /// Queues, which take the messages in turn [default: 1]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=100_000))]
+    pub queues: Option<u32>,
+    /// The most messages that the timed part sends [default: 10000000 for backlog]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    pub count: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum QueueType {
+    Classic,
+    Quorum,
+}
+
+#[derive(Debug, Serialize)]
+pub struct QueueLoad {
+    #[serde(flatten)]
+    pub payload: Payload,
+    pub queue_type: QueueType,
+    pub queues: u32,
+    pub in_flight: u32,
+    pub rate: Option<u64>,
+    pub bytes: u64,
+    pub count: Option<u64>,
+}
+
+impl QueueType {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Classic => "classic",
+            Self::Quorum => "quorum",
+        }
+    }
+}
+
+impl QueueLoad {
+    pub fn new(args: &Args) -> Result<Self> {
+        let (&MessageArgs { size, ref input, rate, bytes, .. }, flags) = (&args.messages, &args.queues);
+        let is_backlog = args.workload == Workload::Backlog;
+        let has_topic = args.topic.is_some() || args.partitions.is_some() || !args.topic_config.is_empty();
+        let has_more = args.messages != MessageArgs { size, input: input.clone(), rate, bytes, ..Default::default() };
+        refuse(args.kafka.is_some(), "this workload speaks AMQP: give --amqp, or no address")?;
+        refuse(has_topic || args.groups != GroupArgs::default(), "this workload has no topic and no groups")?;
+        refuse(has_more, "of the flags for messages, this workload takes --size, --input, --rate and --bytes")?;
+        refuse(is_backlog && args.duration.is_some(), "backlog is bounded by --count and --bytes, not --duration")?;
+        refuse(size == Some(0) || bytes == Some(0), "--size and --bytes cannot be 0")?;
+        refuse(size > Some(REQUEST_BYTES_MAX), &format!("--size goes up to {}", units::size(REQUEST_BYTES_MAX)))?;
+        url(args)?;
+        Ok(Self {
+            payload: input.clone().map_or(Payload::Size(size.unwrap_or(100)), Payload::Input),
+            queue_type: flags.queue_type.unwrap_or(QueueType::Classic),
+            queues: flags.queues.unwrap_or(1),
+            in_flight: args.in_flight.unwrap_or(2000),
+            rate,
+            bytes: bytes.unwrap_or(if is_backlog { 16 << 30 } else { 4 << 30 }),
+            count: flags.count.or(is_backlog.then_some(10_000_000)),
+        })
+    }
+}
+
+/// Parsed here and not by clap, whose message would repeat the password.
+pub fn url(args: &Args) -> Result<Option<Url>> {
+    args.amqp.as_deref().map(str::parse).transpose().map_err(|why| Failure::Usage(format!("--amqp: {why}")))
+}
