@@ -5,17 +5,21 @@ no CPU from the others.
 """
 
 import json
+import os
+import random
 import signal
 import socket
 import subprocess
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 LABELS = {"millrun": "Millrun", "kafka": "Kafka", "kafka-sync": "Kafka, syncing"}
+LABELS |= {"rabbitmq": "RabbitMQ, classic", "rabbitmq-quorum": "RabbitMQ, quorum"}
+SYNCING = ("millrun", "kafka-sync", "rabbitmq-quorum")
 START_SECONDS_MAX = 120
 DELETE_SECONDS_MAX = 20
 
@@ -42,6 +46,9 @@ class Broker:
     directory: Path
     log: Path
     port: int
+    pid: int
+    """The broker itself, which for RabbitMQ is not the script that started it."""
+    amqp: str = ""
     io: str | None = None
 
     @property
@@ -59,12 +66,16 @@ class Broker:
 
     @contextmanager
     def turn(self) -> Iterator[None]:
-        self.process.send_signal(signal.SIGCONT)
+        self.send_signal(signal.SIGCONT)
         try:
             yield
             self._await_deletion()
         finally:
-            self.process.send_signal(signal.SIGSTOP)
+            self.send_signal(signal.SIGSTOP)
+
+    def send_signal(self, number: int) -> None:
+        if self.process.poll() is None:
+            os.kill(self.pid, number)
 
     def failure(self, what: str) -> Failed:
         tail = self.log.read_text(errors="replace").splitlines()[-15:]
@@ -77,15 +88,23 @@ class Broker:
             time.sleep(0.1)
 
 
+def speaks(name: str, *, amqp: bool) -> bool:
+    return name == "millrun" or name.startswith("rabbitmq") == amqp
+
+
 @contextmanager
 def started(name: str, millrun: Path, scratch: Path, properties: list[str]) -> Iterator[Broker]:
     """A broker that is ready, and frozen. `properties` are for Kafka."""
     syncing = ["log.flush.interval.messages=1"] if name == "kafka-sync" else []
     with launched(name, millrun, scratch, [*KAFKA_PROPERTIES, *syncing, *properties]) as broker:
-        with broker.turn():
-            broker.await_port()
-            if broker.process.stdout:
-                broker.io = json.loads(broker.process.stdout.readline())["io"]
+        broker.await_port()
+        if broker.process.stdout:
+            ready = json.loads(broker.process.stdout.readline())
+            broker.io, broker.amqp = ready["io"], ready["amqp"]
+        elif name.startswith("rabbitmq"):
+            broker.pid = int((broker.directory / "rabbitmq.pid").read_text())
+            broker.amqp = broker.address
+        broker.send_signal(signal.SIGSTOP)
         yield broker
 
 
@@ -96,7 +115,10 @@ def launched(name: str, millrun: Path, scratch: Path, properties: list[str]) -> 
     command: list[str | Path]
     if name == "millrun":
         command = [millrun, "serve", "--json", "--data-dir", directory]
-        command += ["--kafka", f"127.0.0.1:{port}", "--amqp", "127.0.0.1:0", "--http", "127.0.0.1:0"]
+        command += ["--kafka", f"127.0.0.1:{port}", "--amqp", "127.0.0.1:0"]
+        command += ["--http", "127.0.0.1:0"]
+    elif name.startswith("rabbitmq"):
+        command = [ROOT / "benches/peers/rabbitmq", directory, str(port)]
     else:
         command = [ROOT / "benches/peers/kafka", directory, str(port), *properties]
     with log.open("wb") as sink:
@@ -105,11 +127,17 @@ def launched(name: str, millrun: Path, scratch: Path, properties: list[str]) -> 
         process = subprocess.Popen(command, stdout=stdout, stderr=sink, start_new_session=True)
     with process:
         try:
-            yield Broker(name, process, directory, log, port)
+            yield Broker(name, process, directory, log, port, process.pid)
         finally:
-            process.kill()
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
 
 
 def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
+    """RabbitMQ also takes two ports 20,000 higher, which must stay below the ephemeral range."""
+    while True:
+        port = random.randrange(10000, 12000)
+        with suppress(OSError):
+            for each in (port, port + 20000, port + 20001):
+                socket.create_server(("127.0.0.1", each)).close()
+            return port

@@ -1,8 +1,9 @@
-"""Measure Millrun beside Apache Kafka, on this machine.
+"""Measure Millrun beside Apache Kafka and RabbitMQ, on this machine.
 
 examples:
   benches/compare typical --rounds 1          one workload, in about a minute
   benches/compare --write                     the four main ones, into docs/performance.md
+  benches/compare queue-100 queue-1k          beside RabbitMQ
   benches/compare commits rebalance rebalance-848 --brokers millrun,kafka
   benches/compare typical -- --mode end-to-end --rate 50000     flags for `millrun bench`
 """
@@ -20,12 +21,13 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from . import machine, page, script
-from .brokers import LABELS, ROOT, Broker, Failed, started
+from .brokers import LABELS, ROOT, Broker, Failed, speaks, started
 from .tables import TABLES, Run, flow
 
 MAIN = ["bulk", "typical", "keyed", "zstd"]
 WORKLOADS = {name: [name] for name in [*MAIN, "pipeline", "drain", "commits", "rebalance"]}
 WORKLOADS["rebalance-848"] = ["rebalance", "--protocol=consumer"]
+WORKLOADS |= {"queue-100": ["queue"], "queue-1k": ["queue", "--size=1KiB"]}
 RUN_SECONDS_MAX = 300
 
 
@@ -48,7 +50,7 @@ def _options() -> argparse.Namespace:
         "--brokers",
         type=lambda text: text.split(","),
         default=list(LABELS),
-        help=f"of {','.join(LABELS)} (all)",
+        help=f"of {','.join(LABELS)} (all that run the workloads)",
     )
     add("--rounds", type=int, default=3, help="runs of each workload on each broker (3)")
     add("--duration", default="3s", help="the longest timed part (3s)")
@@ -72,6 +74,10 @@ def _options() -> argparse.Namespace:
     options = parser.parse_args(words[:ours], argparse.Namespace(flags=words[ours + 1 :]))
     if unknown := {*options.workloads} - {*WORKLOADS} | {*options.brokers} - {*LABELS}:
         parser.error(f"unknown: {', '.join(sorted(unknown))}")
+    if idle := [name for name in options.workloads if not _runners(options.brokers, name)]:
+        parser.error(f"none of --brokers runs {', '.join(idle)}")
+    needed = {name for each in options.workloads for name in _runners(options.brokers, each)}
+    options.brokers = [name for name in options.brokers if name in needed]
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
     if options.write and options.flags:
@@ -81,13 +87,21 @@ def _options() -> argparse.Namespace:
     return options
 
 
+def _is_amqp(workload: str) -> bool:
+    return WORKLOADS[workload][0] == "queue"
+
+
+def _runners(brokers: list[str], workload: str) -> list[str]:
+    return [name for name in brokers if speaks(name, amqp=_is_amqp(workload))]
+
+
 def _compare(options: argparse.Namespace) -> None:
     if not shutil.which("fio"):
         raise Failed("fio measures the disk, and is not installed")
     hardware, millrun = machine.describe(options.scratch), options.millrun or script.build()
-    if options.brokers != ["millrun"]:
+    for peer in {name.partition("-")[0] for name in options.brokers} - {"millrun"}:
         subprocess.run(
-            [ROOT / "benches/peers/kafka-install"], check=True, stdout=subprocess.DEVNULL
+            [ROOT / f"benches/peers/{peer}-install"], check=True, stdout=subprocess.DEVNULL
         )
     raw = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "millrun", "compare")
     raw.mkdir(parents=True, exist_ok=True)
@@ -127,11 +141,12 @@ def _rounds(
 ) -> Iterator[Run]:
     for index in range(options.rounds):
         disk = machine.disk_bytes_per_second(scratch)
-        first = index % len(brokers)
         for workload in options.workloads:
-            for broker in brokers[first:] + brokers[:first]:
-                is_cold, began = index == 0 and broker.name != "millrun", time.monotonic()
-                if is_cold and workload == options.workloads[0]:
+            runners = [each for each in brokers if speaks(each.name, amqp=_is_amqp(workload))]
+            first = index % len(runners)
+            for broker in runners[first:] + runners[:first]:
+                is_cold, began = index == 0 and broker.name.startswith("kafka"), time.monotonic()
+                if is_cold and workload == next(w for w in options.workloads if not _is_amqp(w)):
                     _bench(options, millrun, broker, workload, options.jvm_warmup)
                 run = _bench(
                     options, millrun, broker, workload, options.jvm_warmup if is_cold else "500ms"
@@ -157,7 +172,12 @@ def _rounds(
 def _bench(
     options: argparse.Namespace, millrun: Path, broker: Broker, workload: str, warmup: str
 ) -> Run:
-    flags = {"--kafka": broker.address, "--broker-pid": broker.process.pid, "--warmup": warmup}
+    flags: dict[str, object] = {"--broker-pid": broker.pid, "--warmup": warmup}
+    if _is_amqp(workload):
+        flags["--amqp"] = f"amqp://{broker.amqp}"
+        flags["--queue-type"] = "quorum" if broker.name == "rabbitmq-quorum" else "classic"
+    else:
+        flags["--kafka"] = broker.address
     flags["--duration"] = "60s" if workload.startswith("rebalance") else options.duration
     if not workload.startswith(("commits", "rebalance")):
         flags["--bytes"] = options.bytes

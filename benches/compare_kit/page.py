@@ -5,15 +5,21 @@ from html import escape
 from pathlib import Path
 
 from .brokers import LABELS, Failed
-from .tables import PER_CPU, RATE, TABLES, THROUGHPUT, Rows, Run, number, parse
+from .tables import PER_CPU, RATE, TABLES, THROUGHPUT, Rows, Run, is_queue, number, parse
 
-COLOURS = dict(zip(LABELS.values(), ["#0b7285", "#868e96", "#c4c9cf"], strict=True))
+COLOURS = {
+    LABELS["millrun"]: "#0b7285",
+    LABELS["kafka"]: "#868e96",
+    LABELS["kafka-sync"]: "#c4c9cf",
+}
 PANELS = {RATE: "Messages a second", PER_CPU: "Messages for each CPU-second of the broker"}
 LEFT, PANEL, BAR, ROW, GAP = 190, 350, 250, 18, 14
 
 
 def write(page: Path, hardware: str, runs: list[Run]) -> None:
-    text = _replace(page.read_text(), "hardware", hardware + "\n")
+    text = page.read_text()
+    for region in {"queues-hardware" if is_queue(run) else "hardware" for run in runs}:
+        text = _replace(text, region, hardware + "\n")
     for table in TABLES:
         rows = parse(_region(text, table.region)[1]) | table.rows(runs)
         text = _replace(text, table.region, table.render(rows))

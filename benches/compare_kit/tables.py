@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from .brokers import LABELS
+from .brokers import LABELS, SYNCING
 
 Run = dict[str, Any]
 """A report of `millrun bench --json`, plus the workload's `name`, the `peer` and fio's `disk`."""
@@ -42,12 +42,15 @@ class Table:
     columns: list[Column]
     ratios: dict[str, str]
     """The heading of each ratio, and of the column that it compares."""
+    takes: Callable[[Run], bool]
     less_is_better: bool = False
+    against_best: bool = False
+    """Whether a ratio is given only for the peer that did best."""
 
     def rows(self, runs: list[Run]) -> Rows:
         groups: dict[tuple[str, str], list[Run]] = {}
         for run in runs:
-            if (run["settle_seconds"] is not None) == self.less_is_better:
+            if self.takes(run):
                 groups.setdefault((run["name"], LABELS[run["peer"]]), []).append(run)
         return {
             key: {column.heading: column.cell(group) for column in self.columns}
@@ -93,6 +96,9 @@ class Table:
         )
         if key[1] == "Millrun" or not ours or not theirs:
             return ""
+        peers = (cells for at, cells in rows.items() if at[0] == key[0] and at[1] != "Millrun")
+        if self.against_best and any((number(cells[heading]) or 0) > theirs for cells in peers):
+            return ""
         return f"{theirs / ours if self.less_is_better else ours / theirs:.2f}x"
 
 
@@ -110,7 +116,15 @@ def number(cell: str) -> float | None:
     return float(found[0].replace(",", "")) if found else None
 
 
+def is_queue(run: Run) -> bool:
+    return bool(run["workload"] == "queue")
+
+
 def flow(run: Run) -> Run:
+    if is_queue(run):
+        # A message counts once it is both confirmed and consumed.
+        slower: Run = max(run["produce"], run["consume"], key=lambda each: each["seconds"])
+        return slower
     return run["produce"] or run["consume"] or run["commit"] or {}
 
 
@@ -119,7 +133,7 @@ def _megabytes(part: str, field: str) -> Callable[[Run], float | None]:
 
 
 def _disk_share(run: Run) -> float | None:
-    stored = _megabytes("produce", "batch_bytes")(run)
+    stored = _megabytes("produce", "payload_bytes" if is_queue(run) else "batch_bytes")(run)
     return None if stored is None else 100 * stored * 1e6 / float(run["disk"])
 
 
@@ -138,7 +152,7 @@ def _limit(runs: list[Run]) -> str:
     ):
         return "generator"
     # A broker that does not sync writes to memory, and is not held to the disk's rate.
-    syncs = runs[0]["peer"] != "kafka"
+    syncs = runs[0]["peer"] in SYNCING
     return (
         "disk"
         if syncs
@@ -159,6 +173,7 @@ THROUGHPUT = Table(
         Column("Per machine CPU-s", lambda run: run["cpu"]["messages_per_machine_second"]),
     ],
     {"Millrun's lead": RATE, "Lead per CPU-s": PER_CPU},
+    lambda run: run["settle_seconds"] is None and not is_queue(run),
 )
 REBALANCE = Table(
     "rebalance",
@@ -167,6 +182,17 @@ REBALANCE = Table(
         Column(CPU, lambda run: 1e3 * run["cpu"]["broker_seconds"], spread=True),
     ],
     {"Millrun's lead": SETTLE},
+    lambda run: run["settle_seconds"] is not None,
     less_is_better=True,
 )
-TABLES = [THROUGHPUT, REBALANCE]
+QUEUES = Table(
+    "queues",
+    [
+        *(column for column in THROUGHPUT.columns if column.heading != "MB/s out"),
+        Column("Peak RSS, MB", lambda run: run["peak_resident_bytes"] / 1e6),
+    ],
+    THROUGHPUT.ratios,
+    is_queue,
+    against_best=True,
+)
+TABLES = [THROUGHPUT, REBALANCE, QUEUES]
