@@ -1,5 +1,6 @@
 //! The real binary, against a real broker.
 
+mod bench;
 mod groups;
 mod harness;
 mod records;

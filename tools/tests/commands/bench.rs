@@ -1,0 +1,38 @@
+//! The AMQP workloads of `millrun bench`.
+
+use crate::harness::{Broker, Outcome, millrun};
+
+fn bench(words: &str, input: &[u8]) -> Outcome {
+    Outcome::of(&mut millrun(&format!("bench {words} --warmup 0 --json")), input)
+}
+
+#[test]
+fn every_message_is_confirmed_consumed_and_compared() {
+    let broker = Broker::start();
+    let url = format!("amqp://{}", broker.ready["amqp"].as_str().unwrap());
+    for (words, messages, bytes) in [
+        ("queue --duration 1m", 5000, 500_000),
+        ("queue --duration 1m --size 300KiB --queue-type quorum", 10, 3_072_000),
+        ("queue --duration 1m --input - --rate 1000", 30, 40),
+        ("backlog --queues 7 --in-flight 100", 3000, 300_000),
+    ] {
+        let report = bench(&format!("{words} --count {messages} --amqp {url}"), b"one\n\n2\n").json();
+        for flow in [&report["produce"], &report["consume"]] {
+            assert!(flow["messages"] == messages && flow["payload_bytes"] == bytes, "{words}: {report}");
+        }
+        assert_eq!(report["check"]["passed"], true);
+    }
+    bench(&format!("--amqp {url}/nowhere"), b"").fails(1, "(530)");
+}
+
+#[test]
+fn flags_that_would_have_no_effect_are_refused() {
+    for (words, cause) in [
+        ("bulk --queues 2", "for the queue and backlog workloads"),
+        ("queue --codec zstd", "takes --size"),
+        ("backlog --duration 1s", "not --duration"),
+        ("typical --in-flight 6", "up to 5"),
+    ] {
+        bench(words, b"").fails(2, cause);
+    }
+}
