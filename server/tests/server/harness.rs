@@ -34,10 +34,19 @@ impl Broker {
     }
 
     pub fn start_with(adjust: impl FnOnce(&mut millrun_engine::Settings)) -> Self {
-        Self::start_in(TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap(), adjust)
+        Self::start_serving(|_| {}, adjust)
     }
 
-    fn start_in(directory: TempDir, adjust: impl FnOnce(&mut millrun_engine::Settings)) -> Self {
+    pub fn start_serving(
+        serve: impl FnOnce(&mut Settings),
+        adjust: impl FnOnce(&mut millrun_engine::Settings),
+    ) -> Self {
+        let mut listeners = on_free_ports();
+        serve(&mut listeners);
+        Self::start_in(TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap(), listeners, adjust)
+    }
+
+    fn start_in(directory: TempDir, listeners: Settings, adjust: impl FnOnce(&mut millrun_engine::Settings)) -> Self {
         let mut settings = millrun_engine::Settings::new(directory.path().join("data"));
         settings.cores.truncate(2);
         (settings.memory_bytes, settings.groups.initial_delay) = (64 << 20, Duration::ZERO);
@@ -45,7 +54,7 @@ impl Broker {
         let ((ready, addresses), (stop, stopped)) = (mpsc::channel(), oneshot::channel());
         let thread = std::thread::spawn(move || {
             tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
-                let (server, engine) = (Server::bind(on_free_ports()).unwrap(), Engine::start(settings).await.unwrap());
+                let (server, engine) = (Server::bind(listeners).unwrap(), Engine::start(settings).await.unwrap());
                 ready.send(server.serve(engine.clone()).unwrap()).unwrap();
                 let _ = stopped.await;
                 engine.stop().await.unwrap();
@@ -66,7 +75,7 @@ impl Broker {
         let copy = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let mut cp = std::process::Command::new("cp");
         assert!(cp.arg("-r").arg(self.directory.path().join("data")).arg(copy.path()).status().unwrap().success());
-        Self::start_in(copy, |_| {})
+        Self::start_in(copy, on_free_ports(), |_| {})
     }
 
     pub fn client(&self) -> Client {

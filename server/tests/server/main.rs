@@ -1,6 +1,7 @@
 //! The listeners, over real sockets, in front of a real engine.
 
 mod admin;
+mod amqp;
 mod connection;
 mod docs;
 mod fetch;
