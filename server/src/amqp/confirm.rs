@@ -48,11 +48,15 @@ pub struct Pipeline {
     bytes: usize,
 }
 
-/// A publication that is durable.
-pub struct Landed {
-    runs: Vec<Run>,
-    refused: Vec<u32>,
+/// One `basic.ack` or `basic.nack`.
+struct Answer {
+    holder: Holder,
+    tags: Range<u64>,
+    is_taken: bool,
 }
+
+#[derive(Default)]
+pub struct Answers(Vec<Answer>);
 
 impl Pipeline {
     #[inline]
@@ -72,6 +76,10 @@ impl Pipeline {
 
     pub fn is_posting(&self) -> bool {
         self.posting.is_some()
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.bytes == 0
     }
 
     pub fn has_room(&self) -> bool {
@@ -101,41 +109,52 @@ impl Pipeline {
         Poll::Ready(())
     }
 
-    /// Pending for as long as nothing is in flight.
-    pub fn poll_landed(&mut self, context: &mut Context<'_>) -> Poll<Result<Landed, Stopped>> {
-        let Some(flight) = self.flights.front_mut() else { return Poll::Pending };
-        let refused = ready!(flight.outcome.poll_unpin(context));
-        let Flight { runs, bytes, .. } = self.flights.pop_front().expect("it was just polled");
-        self.bytes -= bytes;
-        Poll::Ready(refused.map(|refused| Landed { runs, refused }))
+    /// The confirms of every publication that has become durable. Pending for as long as there is none.
+    pub fn poll_landed(&mut self, context: &mut Context<'_>) -> Poll<Result<Answers, Stopped>> {
+        let mut answers = None;
+        while let Some(flight) = self.flights.front_mut()
+            && let Poll::Ready(refused) = flight.outcome.poll_unpin(context)?
+        {
+            let (flight, answers) = (self.flights.pop_front(), answers.get_or_insert_with(Answers::default));
+            let Flight { runs, bytes, .. } = flight.expect("it was just polled");
+            self.bytes -= bytes;
+            runs.into_iter().for_each(|run| answers.add_run(run, &refused));
+        }
+        answers.map_or(Poll::Pending, |answers| Poll::Ready(Ok(answers)))
     }
 }
 
-impl Landed {
-    pub fn confirm(self, out: &mut Output, is_open: impl Fn(Holder) -> bool) {
-        for Run { holder, tags, index } in self.runs.into_iter().filter(|run| is_open(run.holder)) {
-            let mut answer = |tags: Range<u64>, is_taken| {
-                let (delivery_tag, multiple) = (tags.end - 1, tags.end - tags.start > 1);
-                let method = match is_taken {
-                    true => Method::BasicAck { delivery_tag, multiple },
-                    false => Method::BasicNack { delivery_tag, multiple, requeue: false },
-                };
-                if !tags.is_empty() {
-                    out.method(Channel::number_of(holder), method);
-                }
-            };
-            let mut next = tags.start;
-            if let Some(first) = index {
-                let position = |index: u64| self.refused.partition_point(|&refused| u64::from(refused) < index);
-                let refused = &self.refused[position(first.into())..position(u64::from(first) + tags.end - tags.start)];
-                for stretch in refused.chunk_by(|before, after| before + 1 == *after) {
-                    let start = tags.start + u64::from(stretch[0] - first);
-                    answer(next..start, true);
-                    next = start + stretch.len() as u64;
-                    answer(start..next, false);
-                }
+impl Answers {
+    fn add_run(&mut self, Run { holder, tags, index }: Run, refused: &[u32]) {
+        let mut next = tags.start;
+        if let Some(first) = index {
+            let position = |index: u64| refused.partition_point(|&refused| u64::from(refused) < index);
+            for index in &refused[position(first.into())..position(u64::from(first) + tags.end - tags.start)] {
+                let tag = tags.start + u64::from(index - first);
+                self.add(holder, next..tag, true);
+                next = tag + 1;
+                self.add(holder, tag..next, false);
             }
-            answer(next..tags.end, true);
+        }
+        self.add(holder, next..tags.end, true);
+    }
+
+    fn add(&mut self, holder: Holder, tags: Range<u64>, is_taken: bool) {
+        match self.0.last_mut() {
+            _ if tags.is_empty() => {}
+            Some(last) if last.holder == holder && last.is_taken == is_taken => last.tags.end = tags.end,
+            _ => self.0.push(Answer { holder, tags, is_taken }),
+        }
+    }
+
+    pub fn put(self, out: &mut Output, is_open: impl Fn(Holder) -> bool) {
+        for Answer { holder, tags, is_taken } in self.0.into_iter().filter(|answer| is_open(answer.holder)) {
+            let (delivery_tag, multiple) = (tags.end - 1, tags.end - tags.start > 1);
+            let method = match is_taken {
+                true => Method::BasicAck { delivery_tag, multiple },
+                false => Method::BasicNack { delivery_tag, multiple, requeue: false },
+            };
+            out.method(Channel::number_of(holder), method);
         }
     }
 }

@@ -3,20 +3,23 @@
 //! Deliveries, confirms and heartbeats go on while publishing is held up. Reading goes on while deliveries wait for
 //! a client that is busy writing.
 
+use std::convert::Infallible;
 use std::future::poll_fn;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::task::Poll;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
-use millrun_engine::queue::Holder;
+use millrun_engine::Stopped;
+use millrun_engine::queue::{Event, Holder};
 use rustc_hash::{FxHashMap, FxHashSet};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Sleep, sleep, timeout};
 
 use super::channel::Channel;
 use super::codec::{Method, put_heartbeat};
+use super::confirm::Answers;
 use super::fault::{End, Fault};
 use super::frames::Stop;
 use super::handshake::{FIRST_FRAME_MAX, handshake};
@@ -58,6 +61,15 @@ pub struct Connection {
     unstalled_ms: i64,
 }
 
+/// What a turn has to deal with.
+#[derive(Default)]
+struct News {
+    event: Option<Event>,
+    answers: Option<Result<Answers, Stopped>>,
+    is_readable: bool,
+    is_due: bool,
+}
+
 struct Block {
     since_ms: i64,
     is_announced: bool,
@@ -77,7 +89,7 @@ pub(crate) async fn serve(socket: TcpStream, broker: Arc<Broker>) {
             end
         }
     };
-    let log = |reason: &str| tracing::info!("closed the AMQP connection from {peer}: {}", reason.escape_debug());
+    let log = |reason: &str| tracing::info!("closed the AMQP connection from {peer}: {}", printable(reason));
     match &end {
         End::Gone => return,
         End::Dropped(reason) => return log(reason),
@@ -88,6 +100,11 @@ pub(crate) async fn serve(socket: TcpStream, broker: Arc<Broker>) {
         }
     }
     let _ = timeout(FAREWELL_MAX, farewell(link, out, matches!(end, End::Refused(_)))).await;
+}
+
+/// A reason may quote the client, and must stay one line of the log.
+fn printable(reason: &str) -> String {
+    reason.replace(char::is_control, "\u{fffd}")
 }
 
 /// Closing a socket that has unread bytes resets it, and the client might then never see why. So this reads to the end.
@@ -119,74 +136,79 @@ impl Connection {
         Self { link, session, channels, closing, stop, block, answer_bytes, heard_ms, wrote_ms, unstalled_ms }
     }
 
-    async fn run(&mut self) -> Result<std::convert::Infallible, End> {
+    async fn run(&mut self) -> Result<Infallible, End> {
         let (mut alarm, mut alarm_ms) = (pin!(sleep(Duration::ZERO)), None);
         loop {
-            let (mut event, mut landed, mut is_readable, mut is_due) = (None, None, false, false);
-            poll_fn(|context| {
-                let (takes_input, socket, session) = (self.takes_input(), &self.link.socket, &mut self.session);
-                let mut has_work = session.pipeline.is_posting() && session.pipeline.poll_posted(context).is_ready();
-                match self.stop {
-                    Stop::Starved if takes_input => is_readable = socket.poll_read_ready(context).is_ready(),
-                    Stop::Paused => has_work |= takes_input,
-                    Stop::Starved | Stop::Blocked(_) => {}
-                }
-                if session.out.bytes.len() < GATHER_BYTES
-                    && let Poll::Ready(next) = session.events.poll_recv(context)
-                {
-                    event = next;
-                }
-                if let Poll::Ready(next) = session.pipeline.poll_landed(context) {
-                    landed = Some(next);
-                }
-                has_work |= session.out.bytes.len() > 0 && socket.poll_write_ready(context).is_ready();
-                is_due = alarm.as_mut().poll(context).is_ready();
-                let is_ready = has_work || is_readable || is_due || event.is_some() || landed.is_some();
-                if is_ready { Poll::Ready(()) } else { Poll::Pending }
-            })
-            .await;
-
-            self.session.now_ms = self.session.engine().clock().steady();
-            while let Some(next) = event {
-                self.take_event(next);
-                event = (self.session.out.bytes.len() < GATHER_BYTES)
-                    .then(|| self.session.events.try_recv().ok())
-                    .flatten();
-            }
-            let before = self.session.out.bytes.len();
-            if let Some(landed) = landed {
-                let is_open =
-                    |holder| self.channels.get(&Channel::number_of(holder)).is_some_and(|it| it.holder == holder);
-                landed?.confirm(&mut self.session.out, is_open);
-            }
-            let read = if is_readable { self.link.read()? } else { 0 };
-            if read > 0 {
-                (self.heard_ms, self.stop) = (self.session.now_ms, Stop::Paused);
-            }
-            if self.takes_input() && (self.stop == Stop::Paused || is_due && self.stop != Stop::Starved) {
-                self.stop = self.take_frames().await?;
-                self.note_blocking()?;
-            }
-            self.answer_bytes += self.session.out.bytes.len() - before;
-            if is_due {
-                self.keep_time().await?;
-            }
-            if self.session.pressure.holds_much() {
-                self.session.wake_in(HOARDING_CHECK_MS);
-            }
-            self.flush().await;
-            let written = self.write()?;
-
+            let news = poll_fn(|context| self.poll_news(context, alarm.as_mut())).await;
+            let is_due = news.is_due;
+            let moved_bytes = self.turn(news).await?;
             if is_due || alarm_ms != Some(self.session.alarm_ms) {
                 alarm_ms = Some(self.session.alarm_ms);
                 alarm.as_mut().reset(self.session.engine().clock().instant(self.session.alarm_ms));
             }
-            if read + written >= TURN_BYTES {
+            if moved_bytes >= TURN_BYTES {
                 tokio::task::yield_now().await;
             } else {
                 tokio::task::consume_budget().await;
             }
         }
+    }
+
+    /// Looks at every source each time, so that a busy one starves no other.
+    fn poll_news(&mut self, context: &mut Context<'_>, alarm: Pin<&mut Sleep>) -> Poll<News> {
+        let (takes_input, socket, session) = (self.takes_input(), &self.link.socket, &mut self.session);
+        let mut news = News::default();
+        let mut has_work = session.pipeline.is_posting() && session.pipeline.poll_posted(context).is_ready();
+        match self.stop {
+            Stop::Starved if takes_input => news.is_readable = socket.poll_read_ready(context).is_ready(),
+            Stop::Paused => has_work |= takes_input,
+            Stop::Starved | Stop::Blocked(_) => {}
+        }
+        if session.out.bytes.len() < GATHER_BYTES
+            && let Poll::Ready(event) = session.events.poll_recv(context)
+        {
+            news.event = event;
+        }
+        if let Poll::Ready(answers) = session.pipeline.poll_landed(context) {
+            news.answers = Some(answers);
+        }
+        news.is_due = alarm.poll(context).is_ready();
+        has_work |= session.out.bytes.len() > 0 && socket.poll_write_ready(context).is_ready();
+        has_work |= news.is_readable || news.is_due || news.event.is_some() || news.answers.is_some();
+        if has_work { Poll::Ready(news) } else { Poll::Pending }
+    }
+
+    /// At most one read and one write. Says how many bytes they moved.
+    async fn turn(&mut self, News { mut event, answers, is_readable, is_due }: News) -> Result<usize, End> {
+        self.session.now_ms = self.session.engine().clock().steady();
+        while let Some(next) = event.take() {
+            self.take_event(next);
+            if self.session.out.bytes.len() < GATHER_BYTES {
+                event = self.session.events.try_recv().ok();
+            }
+        }
+        let before = self.session.out.bytes.len();
+        if let Some(answers) = answers {
+            let is_open = |holder| self.channels.get(&Channel::number_of(holder)).is_some_and(|it| it.holder == holder);
+            answers?.put(&mut self.session.out, is_open);
+        }
+        let read = if is_readable { self.link.read()? } else { 0 };
+        if read > 0 {
+            (self.heard_ms, self.stop) = (self.session.now_ms, Stop::Paused);
+        }
+        if self.takes_input() && (self.stop == Stop::Paused || is_due && self.stop != Stop::Starved) {
+            self.stop = self.take_frames().await?;
+            self.note_blocking()?;
+        }
+        self.answer_bytes += self.session.out.bytes.len() - before;
+        if is_due {
+            self.keep_time().await?;
+        }
+        if self.session.pressure.holds_much() {
+            self.session.wake_in(HOARDING_CHECK_MS);
+        }
+        self.flush().await;
+        Ok(read + self.write()?)
     }
 
     fn takes_input(&self) -> bool {

@@ -43,7 +43,7 @@ impl Connection {
         let (buffer, catalog) = (self.link.input.clone(), self.session.engine().catalog());
         let vhost = self.session.vhost(&catalog)?;
         self.session.open_exchange.clear();
-        let admission = self.session.pressure.admit(&self.session.broker.engine);
+        let admission = self.session.pressure.admit(&self.session.broker.engine, self.session.pipeline.is_idle());
         let (read, mut rest) = (Read { buffer: &buffer, vhost, admission }, &buffer[..]);
         let (number, last) = loop {
             let Some(frame) = Frame::parse(rest, self.session.out.frame_max)? else {
@@ -96,7 +96,7 @@ impl Connection {
         let refusal = |requeue| if requeue { Verdict::Requeue } else { Verdict::Reject };
         let (tag, multiple, verdict) = match method {
             Method::BasicPublish { exchange, routing_key, mandatory, immediate } => {
-                if let Some(shortage) = read.admission.publish {
+                if let Some(shortage) = read.admission.publish(&session.pressure) {
                     return Ok(Step::Stop(Stop::Blocked(shortage)));
                 }
                 if session.settlements.moves_messages {

@@ -38,8 +38,17 @@ impl Shortage {
 /// What stands in the way of a read's frames.
 #[derive(Clone, Copy)]
 pub struct Admission {
-    pub publish: Option<Shortage>,
+    publish: Option<Shortage>,
+    /// For a publish that may lie between the connection and the end of what it holds.
+    publish_while_holding: Option<Shortage>,
     pub body: Option<Shortage>,
+}
+
+impl Admission {
+    #[inline]
+    pub fn publish(&self, pressure: &Pressure) -> Option<Shortage> {
+        if pressure.held_bytes == 0 { self.publish } else { self.publish_while_holding }
+    }
 }
 
 pub struct Pressure {
@@ -84,15 +93,14 @@ impl Pressure {
         }
     }
 
-    pub fn admit(&mut self, engine: &Engine) -> Admission {
-        let (holds_much, mut memory) = (self.holds_much(), self.budget.is_spent().then_some(Shortage::Memory));
-        if let Some(charge) = &mut self.charge
-            && (!holds_much || charge.make_room().now_or_never().is_some())
-        {
-            memory = None;
-        }
+    /// `is_idle` says that none of the connection's messages waits for the disk.
+    pub fn admit(&mut self, engine: &Engine, is_idle: bool) -> Admission {
         let disk = engine.usage().is_full.then_some(Shortage::Disk);
-        Admission { publish: disk.or(memory), body: memory.filter(|_| holds_much) }
+        let memory = self.budget.is_spent().then_some(Shortage::Memory);
+        let has_turn = |charge: &mut Charge| charge.make_room().now_or_never().is_some();
+        let body = memory.filter(|_| self.holds_much() && !self.charge.as_mut().is_some_and(has_turn));
+        let publish_while_holding = disk.or(body).or(memory.filter(|_| !is_idle));
+        Admission { publish: disk.or(memory), publish_while_holding, body }
     }
 
     pub fn check_hoarding(&mut self, now_ms: i64, is_blocked: bool) -> Outcome {

@@ -90,7 +90,8 @@ impl Drop for Broker {
 fn launch(home: &TempDir, flags: &[&str], confine: Confine) -> (Child, String, String) {
     let core = millrun_engine::Settings::new("").cores[0].to_string();
     let mut command = Command::new(env!("CARGO_BIN_EXE_millrun"));
-    command.args(["serve", "--json", "--kafka=127.0.0.1:0", "--http=127.0.0.1:0", "--data-dir=data", "--cores", &core]);
+    command.args(["serve", "--json", "--kafka=127.0.0.1:0", "--amqp=127.0.0.1:0", "--http=127.0.0.1:0"]);
+    command.args(["--data-dir=data", "--cores", &core]);
     let log = std::fs::File::create(home.path().join("log")).unwrap();
     command.args(flags).current_dir(home).stdout(Stdio::piped()).stderr(log);
     // SAFETY: a `Confine` only makes system calls.

@@ -20,7 +20,13 @@ impl Broker {
         let mut command = Command::new(binary);
         // So little memory makes a checkpoint every few megabytes.
         command.args(["serve", "--json", "--kafka=127.0.0.1:0", "--http=127.0.0.1:0", "--memory=32MiB"]);
-        command.args(["--cores", &cores.join(","), "--io", if dice.bool() { "auto" } else { "threads" }]);
+        command.args([
+            "--amqp=127.0.0.1:0",
+            "--cores",
+            &cores.join(","),
+            "--io",
+            if dice.bool() { "auto" } else { "threads" },
+        ]);
         command.arg("--data-dir").arg(disk.data()).stdout(Stdio::piped());
         Self { child: command.spawn().expect("the broker's binary runs"), spawned: Instant::now() }
     }

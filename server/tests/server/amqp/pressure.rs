@@ -1,6 +1,5 @@
 //! A full disk, spent memory, and clients that do not keep up.
 
-use std::io::Write;
 use std::time::Duration;
 
 use millrun_server::amqp::codec::{Header, Method, put_body, put_header};
@@ -87,7 +86,6 @@ fn a_transaction_cannot_grow_without_bound() {
     let (mut bystander, mut client) = (Client::with_queue(&broker, "q", b"", &[]), Client::open(&broker));
     client.call(Method::TxSelect);
     (0..6).for_each(|_| client.publish("q", &vec![0; 1 << 20]));
-    client.socket.write_all(&client.out.split()).unwrap();
     assert_eq!(client.close_code(), 506);
     assert_eq!(bystander.get("q"), None);
 }
