@@ -79,11 +79,13 @@ impl Share {
     }
 }
 
+type Appends = Pending<Result<Appended, AppendError>>;
+
 /// The answers that queues owe a publication.
 pub struct Confirms {
     /// Each has the indexes that its queue refused.
     pub(crate) queues: Vec<oneshot::Receiver<Vec<u32>>>,
-    pub(crate) streams: Option<(Pending<Result<Appended, AppendError>>, Vec<Vec<u32>>)>,
+    pub(crate) streams: Option<(Appends, Vec<Vec<u32>>)>,
 }
 
 impl Confirms {
