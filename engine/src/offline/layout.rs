@@ -110,6 +110,14 @@ impl StoredLog {
     pub(super) fn pieced(volume: &Volume, directory: &Directory, id: LogId, remains: &Remains) -> disk::Result<Self> {
         let image = remains.image.as_deref().and_then(Image::decode).unwrap_or_default();
         let start = image.start.max(remains.start);
+        let mut ledger = image.ledger.clone();
+        ledger.merge(&remains.ledger);
+        // What follows a segment's intact batches is lost from it, unless it is settled and so may have been deleted.
+        let stretch = |segment: &mut StoredSegment, end: u64| {
+            if !ledger.covers(segment.end.offset..end) {
+                segment.end.offset = end;
+            }
+        };
         let mut segments = Vec::<StoredSegment>::new();
         for revisions in candidates(volume, directory, id, &image, remains)?.into_values() {
             // An unfinished rewrite leaves a file that has less than the one that it was to replace.
@@ -123,26 +131,28 @@ impl StoredLog {
             let Some((_, segment)) = best else { continue };
             match segments.last_mut() {
                 Some(last) if last.end.offset > segment.id.base => continue,
-                Some(last) => last.end.offset = segment.id.base,
+                Some(last) => stretch(last, segment.id.base),
                 None => {}
             }
             segments.push(segment);
         }
 
         let journalled = remains.pieces.iter().map(|piece| piece.append.end_offset);
-        let end =
-            journalled.chain(segments.last().map(|last| last.end.offset)).fold(start.max(image.active.end), u64::max);
-        if segments.is_empty() && end > start {
-            segments.push(StoredSegment::unbounded(directory, SegmentId { log: id, base: start, revision: 0 }));
-        }
+        let least = start.max(image.active.end).max(ledger.reach());
+        let end = journalled.chain(segments.last().map(|last| last.end.offset)).fold(least, u64::max);
         if let Some(last) = segments.last_mut() {
-            last.end.offset = end;
+            stretch(last, end);
         }
-        // Files go only once a commit has trimmed them, and that may be one that is lost.
-        let bounds = Bounds { start: segments.first().map_or(start, |first| first.id.base.max(start)), end };
-        let mut ledger = image.ledger;
-        ledger.merge(&remains.ledger);
-        ledger.settle(0..if id.queue().is_some() { bounds.start } else { 0 });
+        // A topic's first files go only once a commit has trimmed them, and that may be one that is lost.
+        // A queue's oldest messages may never have had a file, so there the loss is named.
+        let first = segments.first().map_or(end, |first| first.id.base);
+        if first > start && (segments.is_empty() || id.queue().is_some()) {
+            let base = ledger.settled().find(|settled| settled.contains(&start)).map_or(start, |settled| settled.end);
+            let missing = StoredSegment::unbounded(directory, SegmentId { log: id, base, revision: 0 });
+            segments.insert(0, StoredSegment { end: Mark { offset: first, position: UNKNOWN }, ..missing });
+        }
+        segments.retain(|at| at.id.base < at.end.offset && !ledger.covers(at.id.base..at.end.offset));
+        let bounds = Bounds { start: segments.first().map_or(end, |first| first.id.base.max(start)), end };
         Ok(Self { id, bounds, segments, accepted: None, producers: Producers::default(), ledger, is_outlined: false })
     }
 }

@@ -7,6 +7,7 @@ mod aside;
 mod check;
 mod journals;
 mod layout;
+mod queues;
 mod repair;
 mod rewrite;
 mod scan;

@@ -10,14 +10,14 @@ use uuid::Uuid;
 
 use super::journals::read_if_there;
 use super::rewrite::{SegmentWriter, write_journal};
-use super::{Fault, StoredLog, Survey, aside};
+use super::{Fault, StoredLog, Survey, aside, queues};
 use crate::Error;
 use crate::batch::Builder;
 use crate::catalog::{CATALOG_LOG, FIRST_TOPIC_LOG, Record, TopicRecord};
 use crate::directory::{Directory, Manifest};
 use crate::disk::{self, Access, File, Volume};
 use crate::journal::Remains;
-use crate::log::{Image, LogId, SegmentId, Summary};
+use crate::log::{Image, Ledger, LogId, SegmentId, Summary};
 
 /// How many offsets or ids are passed over where a lost commit may have given some out.
 /// That is 16 for each byte of a shard's journal at its largest.
@@ -67,7 +67,7 @@ impl Repair {
         Ok(repair)
     }
 
-    /// Whether changes to topics may have been lost.
+    /// Whether changes to topics or queues may have been lost.
     pub fn rebuilds_catalog(&self) -> bool {
         !self.survey.is_catalog_whole || !self.survey.orphans.is_empty()
     }
@@ -102,7 +102,7 @@ impl Repair {
         })
     }
 
-    /// Gives each orphan a topic that deletes nothing, and passes over the ids that lost records may have given out.
+    /// Gives each orphan a queue, or a topic that deletes nothing. Passes over the ids that lost records may have used.
     fn mend_catalog(&mut self) {
         let Survey { catalog, orphans, now_ms, is_catalog_whole, .. } = &mut self.survey;
         // A lost record may have lengthened a topic's retention, so the one that is left must not be applied.
@@ -112,7 +112,8 @@ impl Repair {
             topic.overrides.extend(["retention.bytes", "retention.ms"].map(|name| (name.into(), "-1".into())));
             catalog.apply(Record::Topic(topic));
         }
-        for &log in &*orphans {
+        queues::adopt(catalog, orphans);
+        for &log in orphans.iter().filter(|log| log.queue().is_none()) {
             let mut name = format!("recovered-{log}");
             while catalog.topic(&name).is_some() {
                 name.push('_');
@@ -184,15 +185,13 @@ impl Repair {
                     false => (log.bounds.start, self.write_segments(examined, revision)?),
                 };
                 let live = closed.iter().map(|summary| summary.id(log.id)).collect();
-                let active = Summary::empty(closed.last().map_or(start, |last| last.end));
-                let image = Image {
-                    start,
-                    closed,
-                    active,
-                    producers: log.producers.clone(),
-                    ledger: log.ledger.clone(),
-                    ..Image::default()
+                let (end, ledger) = match log.id.queue() {
+                    Some(_) => (examined.end, log.mended_ledger(volume, examined.end)?),
+                    None => (closed.last().map_or(start, |last| last.end), Ledger::default()),
                 };
+                let active = Summary::empty(end);
+                let image =
+                    Image { start, closed, active, producers: log.producers.clone(), ledger, ..Image::default() };
                 (Remains { image: Some(image.encode()), start, ..Remains::default() }, live)
             }
         };
@@ -216,7 +215,8 @@ impl Repair {
                 closed.push(writer.finish()?);
             }
         }
-        if examined.end > log.bounds.end {
+        // A queue needs no batches for offsets that are settled.
+        if examined.end > log.bounds.end && log.id.queue().is_none() {
             let mut writer = writer(log.bounds.end)?;
             writer.fill_to(examined.end)?;
             closed.push(writer.finish()?);

@@ -1,4 +1,4 @@
-//! What a data directory holds: its topics and logs as a restart would find them, and what is wrong with the record.
+//! What a data directory holds: its topics, queues and logs as a restart would find them, and what is wrong with the record.
 
 use std::collections::BTreeSet;
 
@@ -9,13 +9,16 @@ use crate::directory::Directory;
 use crate::disk::{Access, Volume};
 use crate::journal::Remains;
 use crate::log::LogId;
+use crate::routing;
 use crate::{Error, decode_records};
 
 pub struct Survey {
     pub volume: Volume,
     pub directory: Directory,
     pub catalog: Catalog,
-    /// Logs that belong to no topic, and are not known to have been deleted.
+    /// The logs of the catalog's queues. A priority level has one only once it has had a message.
+    pub queue_logs: Vec<LogId>,
+    /// Logs that belong to no topic or queue, and are not known to have been deleted.
     pub orphans: Vec<LogId>,
     /// Those of the manifest, the journals and the catalog. The other logs have not been read.
     pub faults: Vec<Fault>,
@@ -46,6 +49,7 @@ impl Survey {
             volume: volume.clone(),
             directory: directory.clone(),
             catalog: Catalog::new(uuid::Uuid::nil(), TopicPolicy::default()),
+            queue_logs: Vec::new(),
             orphans: Vec::new(),
             faults: std::mem::take(&mut journals.faults),
             journals,
@@ -57,11 +61,14 @@ impl Survey {
         let names = volume.list(&directory.logs())?;
         let on_disk = names.iter().filter_map(|name| name.parse().ok().map(LogId));
         let mut unknown: BTreeSet<_> = on_disk.chain(survey.journals.logs.keys().copied()).collect();
-        for log in survey.logs().chain(deleted) {
+        let is_of_queue = |log: &LogId| log.queue().is_some_and(|(id, _)| survey.catalog.topology.queue(id).is_some());
+        survey.queue_logs = unknown.iter().copied().filter(is_of_queue).collect();
+        for log in survey.logs() {
             unknown.remove(&log);
         }
         let used = survey.catalog.used_logs();
-        unknown.retain(|log| log.0 >= if survey.is_catalog_whole { used.end } else { used.start });
+        let lowest = if survey.is_catalog_whole { used.end } else { used.start };
+        unknown.retain(|log| log.family() >= lowest && !deleted.contains(&log.family()));
         survey
             .faults
             .extend(unknown.iter().map(|&log| Fault::new(&directory.log(log), "the catalog does not know this log")));
@@ -69,9 +76,9 @@ impl Survey {
         Ok(survey)
     }
 
-    /// Returns the logs that it saw deleted.
-    fn replay_catalog(&mut self) -> Result<Vec<LogId>, Error> {
-        let (log, mut deleted, before) = (self.log(CATALOG_LOG)?, Vec::new(), self.faults.len());
+    /// Returns the families of the logs that it saw deleted.
+    fn replay_catalog(&mut self) -> Result<BTreeSet<u64>, Error> {
+        let (log, mut deleted, before) = (self.log(CATALOG_LOG)?, BTreeSet::new(), self.faults.len());
         for segment in &log.segments {
             self.faults.extend(segment.check_length(&self.volume)?);
             let (mut scan, mut scratch) = (segment.scan(&self.volume)?, Vec::new());
@@ -81,9 +88,7 @@ impl Survey {
                     Found::Batch(_, batch) if batch.header.end_offset() <= log.bounds.start => {}
                     Found::Batch(_, batch) => {
                         decode_records(batch.bytes(), |record| {
-                            if let Record::TopicDeleted(id) = record {
-                                deleted.extend(self.catalog.topic_by_id(id).iter().flat_map(|topic| &topic.logs));
-                            }
+                            deleted.extend(deleted_by(&record, &self.catalog));
                             self.catalog.apply(record);
                         });
                     }
@@ -94,10 +99,11 @@ impl Survey {
         Ok(deleted)
     }
 
-    /// The engine's own logs, then the topics', then the orphans.
+    /// The engine's own logs, then the topics', the queues' and the orphans.
     pub fn logs(&self) -> impl Iterator<Item = LogId> {
-        let partitions = self.catalog.topics().flat_map(|topic| &topic.logs).chain(&self.orphans).copied();
-        [CATALOG_LOG].into_iter().chain(GROUP_LOGS.map(LogId)).chain(partitions)
+        let partitions = self.catalog.topics().flat_map(|topic| &topic.logs);
+        let others = partitions.chain(&self.queue_logs).chain(&self.orphans).copied();
+        [CATALOG_LOG].into_iter().chain(GROUP_LOGS.map(LogId)).chain(others)
     }
 
     pub fn log(&self, id: LogId) -> Result<StoredLog, Error> {
@@ -121,5 +127,18 @@ impl Survey {
     pub fn check_outline(&self, log: &StoredLog) -> Option<Fault> {
         let cause = "the journal does not account for this log";
         (!log.is_outlined && self.journals.is_whole(log.id)).then(|| Fault::new(&self.directory.log(log.id), cause))
+    }
+}
+
+fn deleted_by(record: &Record, catalog: &Catalog) -> Vec<u64> {
+    match record {
+        Record::TopicDeleted(id) => {
+            catalog.topic_by_id(*id).iter().flat_map(|topic| &topic.logs).map(|log| log.family()).collect()
+        }
+        Record::Topology(routing::Record::QueueDeleted(id)) => vec![id.0],
+        Record::Topology(routing::Record::VhostDeleted(name)) => {
+            catalog.topology.vhost(name).iter().flat_map(|vhost| vhost.queues()).map(|queue| queue.id.0).collect()
+        }
+        _ => Vec::new(),
     }
 }

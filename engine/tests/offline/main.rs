@@ -1,5 +1,7 @@
 //! Repair on a simulated machine: seeded damage to each kind of file, and power cuts while it is mended.
 
+mod queues;
+
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
@@ -11,7 +13,7 @@ use millrun_engine::disk::Access;
 use millrun_engine::disk::sim::Machine;
 use millrun_engine::group::{Action, Caller, Commit, NewOffset, Request, TopicKey};
 use millrun_engine::log::LogId;
-use millrun_engine::offline::{Repair, Survey};
+use millrun_engine::offline::{Fault, Repair, Survey};
 use millrun_engine::{Engine, Settings, Want};
 
 const NOW_MS: i64 = 1_800_000_000_000;
@@ -57,11 +59,14 @@ async fn read_all(engine: &Engine) -> Records {
 }
 
 impl Case {
+    fn empty(seed: u64) -> Self {
+        let (dice, machine, directory) = (fastrand::Rng::with_seed(seed), Machine::new(seed), Directory::new("/data"));
+        Self { seed, dice, machine, directory, logs: Vec::new(), acknowledged: Records::new(), producer: 0 }
+    }
+
     /// Two runs of a broker, so that some of everything is in files and some only in the journal.
     fn new(seed: u64) -> Self {
-        let (dice, machine, directory) = (fastrand::Rng::with_seed(seed), Machine::new(seed), Directory::new("/data"));
-        let mut case =
-            Self { seed, dice, machine, directory, logs: Vec::new(), acknowledged: Records::new(), producer: 0 };
+        let mut case = Self::empty(seed);
         for (run, topics) in [(0, 0..3), (1, 3..4)] {
             case.live(async |case, engine| {
                 for topic in topics {
@@ -151,9 +156,7 @@ impl Case {
         Repair::examine(&self.machine.volume(), &self.directory, NOW_MS, self.dice.u64(..))
     }
 
-    /// Repairs through power cuts, checks what must hold after any repair, and returns how many records were lost.
-    fn repair(&mut self) -> usize {
-        let Repair { faults, skips, survey, .. } = self.examine().unwrap();
+    fn repair_through_power_cuts(&mut self, faults: &[Fault]) {
         let before = self.directory.read_manifest(&self.machine.volume()).ok();
         let mut cuts = 0;
         while !faults.is_empty() && self.directory.read_manifest(&self.machine.volume()).ok() == before {
@@ -162,7 +165,32 @@ impl Case {
             let _ = self.examine().and_then(Repair::apply);
             if self.dice.bool() { self.machine.restart() } else { self.machine.restart_process() }
         }
+    }
 
+    /// The repair's plan must have owned up to a lost record.
+    fn assert_was_told(
+        &self,
+        (log, offset): (LogId, u64),
+        faults: &[Fault],
+        skips: &BTreeMap<LogId, u64>,
+        survey: &Survey,
+    ) {
+        let mut here = faults.iter().filter(|fault| fault.path.starts_with(self.directory.log(log)));
+        let is_named = here.any(|fault| fault.offsets.as_ref().is_some_and(|offsets| offsets.contains(&offset)));
+        let is_unknowable = skips.contains_key(&log) || !survey.logs().any(|known| known == log);
+        assert!(is_named || is_unknowable, "{log} lost {offset} without a word: {faults:?}");
+    }
+
+    fn assert_is_healthy(&mut self) {
+        // Indexes are not synced, so the power cut that ended the last run may have torn one.
+        let left = self.examine().unwrap().faults;
+        assert!(left.iter().all(|fault| fault.path.extension().is_some_and(|kind| kind == "index")), "{left:?}");
+    }
+
+    /// Repairs through power cuts, checks what must hold after any repair, and returns how many records were lost.
+    fn repair(&mut self) -> usize {
+        let Repair { faults, skips, survey, .. } = self.examine().unwrap();
+        self.repair_through_power_cuts(&faults);
         let found = self.live(async |case, engine| {
             let found = read_all(engine).await;
             for &log in engine.catalog().topics().flat_map(|topic| &topic.logs) {
@@ -179,16 +207,9 @@ impl Case {
             "a record was invented"
         );
         let lost: Vec<_> = self.acknowledged.keys().filter(|place| !found.contains_key(place)).collect();
-        for &&(log, offset) in &lost {
-            let mut here = faults.iter().filter(|fault| fault.path.starts_with(self.directory.log(log)));
-            let is_named = here.any(|fault| fault.offsets.as_ref().is_some_and(|offsets| offsets.contains(&offset)));
-            let is_unknowable = skips.contains_key(&log) || !survey.logs().any(|known| known == log);
-            assert!(is_named || is_unknowable, "{log} lost {offset} without a word: {faults:?}");
-        }
+        lost.iter().for_each(|&&place| self.assert_was_told(place, &faults, &skips, &survey));
         let lost = lost.len();
-        // Indexes are not synced, so the power cut that ended that run may have torn one.
-        let left = self.examine().unwrap().faults;
-        assert!(left.iter().all(|fault| fault.path.extension().is_some_and(|kind| kind == "index")), "{left:?}");
+        self.assert_is_healthy();
         lost
     }
 }
@@ -201,8 +222,12 @@ impl Drop for Case {
     }
 }
 
+fn seeds() -> std::ops::Range<u64> {
+    0..std::env::var("MILLRUN_SEEDS").map_or(6, |count| count.parse().unwrap())
+}
+
 fn cases() -> impl Iterator<Item = Case> {
-    (0..std::env::var("MILLRUN_SEEDS").map_or(6, |count| count.parse().unwrap())).map(Case::new)
+    seeds().map(Case::new)
 }
 
 #[test]
