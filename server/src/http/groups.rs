@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::{Path, Query, State};
-use axum::http::StatusCode;
 use millrun_engine::catalog::Catalog;
 use millrun_engine::group::{Action, Answer, Description, Name, Request};
 use millrun_engine::log::{Bounds, LogId};
@@ -14,6 +13,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Deserialize;
 
 use super::lag::{age_seconds, total, unread};
+use super::management::queues;
 use super::report::{Backlog, Group, GroupDetail, Lag, Member, PartitionLag};
 use super::{Refusal, Reply, Site};
 
@@ -141,7 +141,7 @@ async fn rows(site: &Site, standings: &[Standing]) -> Result<Vec<Lag>, Stopped> 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Selection {
-    /// A pattern for a group's or a topic's name.
+    /// A pattern for a group's, topic's, queue's or virtual host's name.
     glob: Option<String>,
     #[serde(default)]
     by_partition: bool,
@@ -156,13 +156,13 @@ fn compile(glob: &str) -> Result<regex::Regex, Refusal> {
     };
     let pattern = format!("^(?s:{})$", glob.chars().map(piece).collect::<String>());
     let compiled = regex::RegexBuilder::new(&pattern).size_limit(1 << 20).build();
-    compiled.map_err(|_| Refusal(StatusCode::BAD_REQUEST, "the pattern is too long".into()))
+    compiled.map_err(|_| Refusal::bad("the pattern is too long"))
 }
 
 pub(super) async fn lag(State(site): State<Arc<Site>>, Query(selection): Query<Selection>) -> Reply<Vec<Lag>> {
     let glob = selection.glob.as_deref().map(compile).transpose()?;
     let mut standings = standings(&site, site.groups().await?).await?;
-    if let Some(glob) = glob {
+    if let Some(glob) = &glob {
         for standing in standings.iter_mut().filter(|standing| !glob.is_match(&standing.group.summary.group)) {
             standing.topics.retain(|topic, _| glob.is_match(topic));
         }
@@ -171,6 +171,7 @@ pub(super) async fn lag(State(site): State<Arc<Site>>, Query(selection): Query<S
     if !selection.by_partition {
         rows.iter_mut().for_each(|row| row.by_partition.clear());
     }
+    rows.extend(queues::lag(&site, |name| glob.as_ref().is_none_or(|glob| glob.is_match(name))).await?);
     Ok(Json(rows))
 }
 

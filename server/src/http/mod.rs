@@ -1,8 +1,10 @@
-//! The HTTP listener: a read-only view of the broker. Changes go through the broker's own protocols.
+//! The HTTP listener: a read-only view of topics and groups, and RabbitMQ's management API for queues.
 
 mod groups;
 mod guard;
 mod lag;
+mod listen;
+mod management;
 mod overview;
 mod rates;
 pub mod report;
@@ -64,6 +66,10 @@ struct Refusal(StatusCode, String);
 type Reply<T> = Result<Json<T>, Refusal>;
 
 impl Refusal {
+    fn bad(reason: impl Into<String>) -> Self {
+        Self(StatusCode::BAD_REQUEST, reason.into())
+    }
+
     fn no_such(kind: &str, name: &str) -> Self {
         Self(StatusCode::NOT_FOUND, format!("there is no {kind} `{name}`"))
     }
@@ -92,11 +98,10 @@ pub(crate) async fn serve(listener: TcpListener, broker: Arc<Broker>, addresses:
         .route("/api/topics/{name}", get(topics::show))
         .route("/api/groups", get(groups::list))
         .route("/api/groups/{name}", get(groups::show))
+        .merge(management::routes())
         .fallback(async |uri: axum::http::Uri| Refusal::no_such("page", uri.path()))
         .layer(middleware::from_fn_with_state(site.clone(), guard::admit))
         .route("/healthz", get("ok\n"))
         .with_state(site);
-    if let Err(error) = axum::serve(listener, routes).await {
-        tracing::error!("the HTTP listener failed: {error}");
-    }
+    listen::accept(listener, routes).await;
 }

@@ -1,4 +1,4 @@
-//! How fast each log grows and each group reads, over the last half minute.
+//! How fast each log grows, each group reads and each queue turns over, over the last half minute.
 //!
 //! The data path counts nothing for this: offsets are sampled. They are kept by log, so a topic that is created again
 //! starts afresh, and only movements are stored, so a quiet partition costs a few words.
@@ -11,9 +11,11 @@ use std::time::{Duration, Instant};
 use millrun_engine::Stopped;
 use millrun_engine::group::Name;
 use millrun_engine::log::{Bounds, LogId};
+use millrun_engine::routing::{QueueId, QueueKind};
 use rustc_hash::FxHashMap;
 
 use super::Site;
+use super::management::queues;
 
 const WINDOW_MS: i64 = 30_000;
 const PERIOD: Duration = Duration::from_secs(2);
@@ -27,6 +29,8 @@ pub struct Rates {
     times_ms: VecDeque<i64>,
     produced: FxHashMap<LogId, Meter>,
     consumed: FxHashMap<(Name, LogId), Meter>,
+    entered: FxHashMap<QueueId, Meter>,
+    left: FxHashMap<QueueId, Meter>,
 }
 
 struct Commit {
@@ -96,6 +100,12 @@ fn meter<K: Eq + Hash>(meters: &mut FxHashMap<K, Meter>, key: K, now_ms: i64, of
 }
 
 impl Rates {
+    /// Comes before [`Self::record`], which ends a sample.
+    fn record_queue(&mut self, now_ms: i64, queue: QueueId, entered: u64, left: u64) {
+        meter(&mut self.entered, queue, now_ms, entered).advance(now_ms, entered);
+        meter(&mut self.left, queue, now_ms, left).advance(now_ms, left);
+    }
+
     fn record(&mut self, now_ms: i64, logs: &FxHashMap<LogId, Bounds>, commits: Vec<Commit>) {
         for (&log, bounds) in logs {
             meter(&mut self.produced, log, now_ms, bounds.end).advance(now_ms, bounds.end);
@@ -115,6 +125,8 @@ impl Rates {
         };
         self.produced.retain(|_, meter| keep(meter));
         self.consumed.retain(|_, meter| keep(meter));
+        self.entered.retain(|_, meter| keep(meter));
+        self.left.retain(|_, meter| keep(meter));
     }
 
     pub fn produced(&self, log: LogId) -> f64 {
@@ -125,10 +137,16 @@ impl Rates {
         self.consumed.get(&(group.clone(), log)).map_or(0.0, Meter::rate)
     }
 
+    /// Entering and leaving.
+    pub fn of_queue(&self, queue: QueueId) -> (f64, f64) {
+        [&self.entered, &self.left].map(|meters| meters.get(&queue).map_or(0.0, Meter::rate)).into()
+    }
+
     /// Produced and consumed, over the whole broker.
     pub fn totals(&self) -> (f64, f64) {
         let add = |sum, meter: &Meter| sum + meter.rate();
-        (self.produced.values().fold(0.0, add), self.consumed.values().fold(0.0, add))
+        let produced = self.produced.values().chain(self.entered.values()).fold(0.0, add);
+        (produced, self.consumed.values().chain(self.left.values()).fold(0.0, add))
     }
 }
 
@@ -153,7 +171,14 @@ async fn sample(site: &Site) -> Result<(), Stopped> {
     }
     let statuses = site.statuses(catalog.topics().flat_map(|topic| topic.logs.clone()).collect()).await?;
     let logs = statuses.into_iter().map(|(log, status)| (log, status.bounds)).collect();
-    site.rates().record(site.engine().clock().steady(), &logs, commits);
+    // A stream has been counted as a topic.
+    let queues = catalog.topology.queues().filter(|queue| queue.kind != QueueKind::Stream).cloned().collect();
+    let queues = queues::inspect(site, queues, false).await?;
+    let (mut rates, now_ms) = (site.rates(), site.engine().clock().steady());
+    for (queue, status) in queues {
+        status.inspect(|status| rates.record_queue(now_ms, queue.id, status.entered, status.left));
+    }
+    rates.record(now_ms, &logs, commits);
     Ok(())
 }
 

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::harness::{Broker, PATIENCE};
 use crate::requests::{batch, batch_of};
 
-const GUEST: &str = "Authorization: Basic Z3Vlc3Q6Z3Vlc3Q=";
+pub const GUEST: &str = "Authorization: Basic Z3Vlc3Q6Z3Vlc3Q=";
 
 fn request(broker: &Broker, path: &str, headers: &[&str]) -> (u16, String) {
     let (mut socket, mut reply) = (TcpStream::connect(broker.addresses.http).unwrap(), String::new());
@@ -19,7 +19,7 @@ fn request(broker: &Broker, path: &str, headers: &[&str]) -> (u16, String) {
     (reply[9..12].parse().unwrap(), reply.split_once("\r\n\r\n").unwrap().1.into())
 }
 
-fn get(broker: &Broker, path: &str) -> Value {
+pub fn get(broker: &Broker, path: &str) -> Value {
     serde_json::from_str(&request(broker, path, &["Host: localhost", GUEST]).1).unwrap()
 }
 

@@ -7,6 +7,7 @@ mod docs;
 mod fetch;
 mod harness;
 mod http;
+mod management;
 mod produce;
 mod requests;
 mod versions;

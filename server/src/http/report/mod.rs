@@ -1,8 +1,15 @@
 //! The JSON that the HTTP API gives, for the server to write and the commands to read. Rates are records a second.
 
+mod management;
+mod table;
+
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
+
+pub use self::management::*;
+pub(crate) use self::table::table_from_json;
+pub use self::table::{Object, bytes_to_json, table_to_json};
 
 /// The body of a refusal.
 #[derive(Debug, Serialize, Deserialize)]
@@ -17,6 +24,8 @@ pub struct Directions {
     /// The cluster id that Kafka clients see.
     pub cluster_name: String,
     pub listeners: Vec<Listener>,
+    /// For the body of an AMQP message.
+    pub max_message_size: usize,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -95,13 +104,13 @@ pub struct Member {
     pub partitions: usize,
 }
 
-/// One group on one topic.
+/// One group on one topic, or a queue in its virtual host.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Lag {
     pub kind: String,
     pub name: String,
     pub source: String,
-    /// The members that hold some of the topic's partitions.
+    /// The members that hold some of the topic's partitions, or the queue's consumers.
     pub consumers: usize,
     #[serde(flatten)]
     pub backlog: Backlog,

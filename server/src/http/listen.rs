@@ -1,0 +1,55 @@
+//! Accepts HTTP connections, and bounds how many there are and how long each can last, whatever its client does.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use rustix::process::{Resource, getrlimit};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+
+/// Or a sixteenth of the descriptors, if that is less. The rest wait in the backlog.
+const CONNECTIONS_MAX: u64 = 256;
+/// From when a connection is ready for a request until the end of that request's headers.
+const HEAD_TIME_MAX: Duration = Duration::from_secs(5);
+/// After this long a connection takes no further request, so that those who wait get a turn.
+const REUSE_TIME_MAX: Duration = Duration::from_secs(30);
+/// And after this much longer it is cut, even in the middle of a request or a reply.
+const FINISH_TIME_MAX: Duration = Duration::from_secs(30);
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+pub(super) async fn accept(listener: TcpListener, routes: Router) {
+    let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let places = Arc::new(Semaphore::new((descriptors / 16).clamp(1, CONNECTIONS_MAX) as usize));
+    loop {
+        let place = places.clone().acquire_owned().await;
+        match listener.accept().await {
+            Ok((stream, _)) => {
+                let served = serve(stream, routes.clone());
+                tokio::spawn(async move { (served.await, drop(place)) });
+            }
+            Err(error) => {
+                tracing::warn!("could not accept an HTTP connection: {error}");
+                sleep(ACCEPT_PAUSE).await;
+            }
+        }
+    }
+}
+
+/// However it ends, only this client is affected.
+async fn serve(stream: TcpStream, routes: Router) {
+    let connection = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEAD_TIME_MAX)
+        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes));
+    let mut connection = pin!(connection);
+    if timeout(REUSE_TIME_MAX, &mut connection).await.is_err() {
+        connection.as_mut().graceful_shutdown();
+        let _ = timeout(FINISH_TIME_MAX, connection).await;
+    }
+}

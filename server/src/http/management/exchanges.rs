@@ -1,0 +1,67 @@
+//! `/api/exchanges`.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::{Path, Query, State};
+use millrun_engine::routing::{self, Change, Exchange, ExchangeKind, ExchangeRecord, Topology};
+
+use super::fields::Fields;
+use super::{Conditions, Named, Outcome, Scope, vhost};
+use crate::http::{Refusal, Reply, Site};
+use crate::report::{self, DEFAULT_EXCHANGE, table_to_json};
+
+/// The name that a path's segment stands for.
+pub(super) fn real_name(segment: &str) -> Arc<str> {
+    if segment == DEFAULT_EXCHANGE { "" } else { segment }.into()
+}
+
+pub(super) fn find<'a>(topology: &'a Topology, at: &Named) -> Result<&'a Arc<Exchange>, Refusal> {
+    let exchange = vhost(topology, &at.vhost)?.exchange(&real_name(&at.name));
+    exchange.ok_or_else(|| routing::Refusal::no_exchange(&at.vhost, &at.name).into())
+}
+
+fn describe(exchange: &Arc<Exchange>) -> report::Exchange {
+    report::Exchange {
+        name: exchange.name.to_string(),
+        vhost: exchange.vhost.to_string(),
+        kind: exchange.kind.name().into(),
+        durable: exchange.durable,
+        auto_delete: exchange.auto_delete,
+        internal: exchange.internal,
+        arguments: table_to_json(&exchange.arguments),
+        policy: exchange.policy.as_deref().map(String::from),
+    }
+}
+
+pub(super) async fn list(State(site): State<Arc<Site>>, Path(scope): Path<Scope>) -> Reply<Vec<report::Exchange>> {
+    Ok(Json(scope.vhosts(&site.topology())?.iter().flat_map(|vhost| vhost.exchanges()).map(describe).collect()))
+}
+
+pub(super) async fn show(State(site): State<Arc<Site>>, Path(at): Path<Named>) -> Reply<report::Exchange> {
+    find(&site.topology(), &at).map(describe).map(Json)
+}
+
+pub(super) async fn declare(State(site): State<Arc<Site>>, Path(at): Path<Named>, mut body: Fields) -> Outcome {
+    let is_new = find(&site.topology(), &at).is_err();
+    let exchange = ExchangeRecord {
+        vhost: at.vhost,
+        name: real_name(&at.name),
+        kind: body.optional::<String>("type")?.map_or(Ok(ExchangeKind::Direct), |kind| ExchangeKind::parse(&kind))?,
+        durable: body.flag("durable")?,
+        auto_delete: body.flag("auto_delete")?,
+        internal: body.flag("internal")?,
+        arguments: body.table("arguments")?,
+    };
+    body.finish()?;
+    site.change(Change::DeclareExchange(exchange), is_new).await
+}
+
+pub(super) async fn delete(
+    State(site): State<Arc<Site>>,
+    Path(at): Path<Named>,
+    Query(Conditions { if_unused, .. }): Query<Conditions>,
+) -> Outcome {
+    let name = find(&site.topology(), &at)?.name.clone();
+    site.change(Change::DeleteExchange { vhost: at.vhost, name, if_unused }, false).await
+}

@@ -1,0 +1,156 @@
+//! `/api/queues`, and the figures of queues for the other pages.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::{Path, Query, State};
+use axum::http::StatusCode;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use millrun_engine::Stopped;
+use millrun_engine::message::Value;
+use millrun_engine::queue::{self, Command, Status};
+use millrun_engine::routing::{self, Change, Declaration, Queue, QueueKind, Topology};
+
+use super::fields::Fields;
+use super::{Conditions, Named, Outcome, Scope, vhost};
+use crate::http::lag::age_seconds;
+use crate::http::{Refusal, Reply, Site};
+use crate::report::{self, Backlog, Counts, Lag, MessageStats, Rate, table_to_json};
+
+/// Enough to hide the trips to the shards, and few enough to leave room in their mailboxes for clients.
+const ASKED_AT_ONCE: usize = 128;
+const KIND_ARGUMENT: &str = "x-queue-type";
+
+/// A queue that cannot be read has no status.
+type Inspected = (Arc<Queue>, Option<Status>);
+
+/// In the order given, less those that have just been deleted.
+pub(in crate::http) async fn inspect(
+    site: &Site,
+    queues: Vec<Arc<Queue>>,
+    with_oldest: bool,
+) -> Result<Vec<Inspected>, Stopped> {
+    let ask = move |queue: Arc<Queue>| async move {
+        let command = |reply| Command::Inspect { is_use: false, with_oldest, reply };
+        let answer = site.engine().ask_queue(queue.id, command).await?;
+        Ok((answer != Err(queue::Refusal::NotFound)).then_some((queue, answer.ok())))
+    };
+    let answers: Vec<_> =
+        stream::iter(queues.into_iter().map(ask).collect::<Vec<_>>()).buffered(ASKED_AT_ONCE).try_collect().await?;
+    Ok(answers.into_iter().flatten().collect())
+}
+
+pub(in crate::http) fn total(queues: &[Inspected]) -> Counts {
+    queues.iter().filter_map(|(_, status)| status.as_ref()).fold(Counts::default(), add)
+}
+
+fn add(sum: Counts, status: &Status) -> Counts {
+    Counts {
+        messages: sum.messages + status.ready + status.unacknowledged,
+        messages_ready: sum.messages_ready + status.ready,
+        messages_unacknowledged: sum.messages_unacknowledged + status.unacknowledged,
+        message_bytes: sum.message_bytes + status.bytes,
+        consumers: sum.consumers + u64::from(status.consumers),
+    }
+}
+
+/// A stream has no row: its readers keep their own places.
+pub(in crate::http) async fn lag(site: &Site, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<Lag>, Stopped> {
+    let topology = site.topology();
+    let queues = Vec::from_iter(
+        (topology.vhosts().flat_map(|vhost| vhost.queues()))
+            .filter(|queue| queue.kind != QueueKind::Stream && (is_wanted(&queue.name) || is_wanted(&queue.vhost)))
+            .cloned(),
+    );
+    let _turn = site.disk_turn.lock().await;
+    let (inspected, now_ms) = (inspect(site, queues, true).await?, site.engine().clock().wall());
+    let rates = site.rates();
+    let row = |(queue, status): Inspected| {
+        let (entering, leaving) = rates.of_queue(queue.id);
+        let lag = status.map(|status| status.ready + status.unacknowledged);
+        let oldest_seconds = status.and_then(|status| age_seconds(status.oldest_ms?, now_ms));
+        Lag {
+            kind: "queue".into(),
+            name: queue.name.to_string(),
+            source: queue.vhost.to_string(),
+            consumers: status.map_or(0, |status| status.consumers as usize),
+            backlog: Backlog::new(lag, oldest_seconds, entering, leaving),
+            by_partition: Vec::new(),
+        }
+    };
+    Ok(inspected.into_iter().map(row).collect())
+}
+
+fn describe(site: &Site, topology: &Topology, (queue, status): Inspected) -> report::Queue {
+    let policy = queue.policy.as_ref().and_then(|name| topology.vhost(&queue.vhost)?.policy(name));
+    let (entering, leaving) = match site.engine().catalog().stream_log(&queue) {
+        Some(log) if queue.kind == QueueKind::Stream => (site.rates().produced(log), 0.0),
+        _ => site.rates().of_queue(queue.id),
+    };
+    report::Queue {
+        name: queue.name.to_string(),
+        vhost: queue.vhost.to_string(),
+        kind: queue.kind.name().into(),
+        durable: queue.durable,
+        auto_delete: queue.auto_delete,
+        exclusive: queue.owner.is_some(),
+        arguments: table_to_json(&queue.arguments),
+        policy: policy.map(|policy| policy.name.to_string()),
+        effective_policy_definition: policy.map(|policy| table_to_json(&policy.definition)).unwrap_or_default(),
+        state: if status.is_some() { "running" } else { "down" }.into(),
+        counts: status.map(|status| add(Counts::default(), &status)),
+        message_stats: MessageStats { publish_details: Rate { rate: entering }, ack_details: Rate { rate: leaving } },
+    }
+}
+
+pub(super) fn find(topology: &Topology, at: &Named) -> Result<Arc<Queue>, Refusal> {
+    let queue = vhost(topology, &at.vhost)?.queue(&at.name).cloned();
+    queue.ok_or_else(|| routing::Refusal::no_queue(&at.vhost, &at.name).into())
+}
+
+pub(super) async fn list(State(site): State<Arc<Site>>, Path(scope): Path<Scope>) -> Reply<Vec<report::Queue>> {
+    let topology = site.topology();
+    let queues = scope.vhosts(&topology)?.iter().flat_map(|vhost| vhost.queues()).cloned().collect();
+    let inspected = inspect(&site, queues, false).await?;
+    Ok(Json(inspected.into_iter().map(|queue| describe(&site, &topology, queue)).collect()))
+}
+
+pub(super) async fn show(State(site): State<Arc<Site>>, Path(at): Path<Named>) -> Reply<report::Queue> {
+    let topology = site.topology();
+    let inspected = inspect(&site, vec![find(&topology, &at)?], false).await?.pop().ok_or(queue::Refusal::NotFound)?;
+    Ok(Json(describe(&site, &topology, inspected)))
+}
+
+pub(super) async fn declare(State(site): State<Arc<Site>>, Path(at): Path<Named>, mut body: Fields) -> Outcome {
+    let (is_new, mut arguments) = (find(&site.topology(), &at).is_err(), body.table("arguments")?);
+    if let Some(kind) = body.optional::<String>("type")?.filter(|kind| !kind.is_empty()).map(Value::text) {
+        if arguments.get(KIND_ARGUMENT).is_some_and(|other| *other != kind) {
+            return Err(Refusal::bad(format!("`type` and `{KIND_ARGUMENT}` disagree")));
+        }
+        arguments.set(KIND_ARGUMENT, kind);
+    }
+    let (durable, auto_delete) = (body.flag("durable")?, body.flag("auto_delete")?);
+    body.finish()?;
+    let Named { vhost, name } = at;
+    let declaration = Declaration { vhost, name, durable, auto_delete, arguments, ..Declaration::default() };
+    site.change(Change::DeclareQueue(declaration), is_new).await
+}
+
+pub(super) async fn delete(
+    State(site): State<Arc<Site>>,
+    Path(at): Path<Named>,
+    Query(Conditions { if_empty, if_unused }): Query<Conditions>,
+) -> Outcome {
+    destroy(&site, &at, |reply| Command::Delete { if_unused, if_empty, reply }).await
+}
+
+pub(super) async fn purge(State(site): State<Arc<Site>>, Path(at): Path<Named>) -> Outcome {
+    destroy(&site, &at, Command::Purge).await
+}
+
+async fn destroy(site: &Site, at: &Named, command: impl FnOnce(queue::Reply<u64>) -> Command) -> Outcome {
+    let queue = find(&site.topology(), at)?;
+    queue.check_access(None)?;
+    site.engine().ask_queue(queue.id, command).await??;
+    Ok(StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,43 @@
+//! `/api/vhosts`.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::{Path, State};
+use millrun_engine::routing::{Change, Vhost};
+
+use super::fields::Fields;
+use super::{Outcome, queues, vhost};
+use crate::http::{Refusal, Reply, Site};
+use crate::report;
+
+async fn describe(site: &Site, vhost: &Vhost) -> Result<report::Vhost, Refusal> {
+    let counts = queues::total(&queues::inspect(site, vhost.queues().cloned().collect(), false).await?);
+    Ok(report::Vhost { name: vhost.name.to_string(), counts })
+}
+
+pub(super) async fn list(State(site): State<Arc<Site>>) -> Reply<Vec<report::Vhost>> {
+    let (topology, mut rows) = (site.topology(), Vec::new());
+    for vhost in Vec::from_iter(topology.vhosts()) {
+        rows.push(describe(&site, vhost).await?);
+    }
+    Ok(Json(rows))
+}
+
+pub(super) async fn show(State(site): State<Arc<Site>>, Path(name): Path<String>) -> Reply<report::Vhost> {
+    describe(&site, vhost(&site.topology(), &name)?).await.map(Json)
+}
+
+pub(super) async fn create(State(site): State<Arc<Site>>, Path(name): Path<Arc<str>>, mut body: Fields) -> Outcome {
+    if body.optional::<String>("default_queue_type")?.is_some_and(|kind| !matches!(&*kind, "" | "classic")) {
+        return Err(Refusal::bad("`default_queue_type` can only be classic"));
+    }
+    body.finish()?;
+    let is_new = site.topology().vhost(&name).is_none();
+    site.change(Change::CreateVhost(name), is_new).await
+}
+
+pub(super) async fn delete(State(site): State<Arc<Site>>, Path(name): Path<Arc<str>>) -> Outcome {
+    vhost(&site.topology(), &name)?;
+    site.change(Change::DeleteVhost(name), false).await
+}
