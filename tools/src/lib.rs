@@ -10,6 +10,7 @@ pub mod dump;
 pub mod failure;
 mod host;
 pub mod lines;
+mod message;
 pub mod online;
 pub mod output;
 pub mod point;

@@ -40,16 +40,22 @@ enum Command {
     Dump(millrun::dump::Args),
     /// Mend a damaged data directory, keeping every intact record
     Repair(millrun::repair::Args),
-    /// Show which groups are behind, and when they will catch up
+    /// Show which groups and queues are behind, and when they will catch up
     Lag(online::lag::Args),
-    /// Write records to a topic
+    /// Write to a topic, a queue or an exchange
     Produce(online::produce::Args),
-    /// Print a topic's records
+    /// Print a topic's records, or the messages of a queue or an exchange
     Consume(online::consume::Args),
     /// List, show, create, edit, trim or delete topics
     Topic(online::topic::Args),
     /// List, show, seek or delete consumer groups
     Group(online::group::Args),
+    /// List, show, create, bind, unbind, purge or delete queues
+    Queue(online::queue::Args),
+    /// List, show, create or delete exchanges
+    Exchange(online::exchange::Args),
+    /// List, set or delete the policies that give settings to queues and exchanges
+    Policy(online::policy::Args),
     /// Print a shell's completion script
     #[command(before_help = "Examples:\n  source <(millrun completions bash)")]
     Completions { shell: clap_complete::Shell },
@@ -81,6 +87,9 @@ fn run(cli: Cli) -> Result<()> {
         Command::Consume(args) => online::consume::run(args, output),
         Command::Topic(args) => online::topic::run(args, output),
         Command::Group(args) => online::group::run(args, output),
+        Command::Queue(args) => online::queue::run(args, output),
+        Command::Exchange(args) => online::exchange::run(args, output),
+        Command::Policy(args) => online::policy::run(args, output),
         Command::Completions { shell } => completions(shell, output),
     }
 }

@@ -1,6 +1,6 @@
 //! `millrun repair`: shows what is damaged and what mending it would lose, asks, and then mends it.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, anyhow};
@@ -10,8 +10,9 @@ use millrun_engine::log::LogId;
 use millrun_engine::offline::{Repair, Survey};
 use serde::Serialize;
 
+use crate::confirm::Confirmation;
 use crate::dump::Name;
-use crate::failure::{Failure, Result};
+use crate::failure::Result;
 use crate::output::Output;
 use crate::table::{Table, escape};
 
@@ -27,9 +28,8 @@ pub struct Args {
     /// The data directory, with its broker stopped
     #[arg(value_name = "DIR")]
     directory: PathBuf,
-    /// Do not ask
-    #[arg(long)]
-    yes: bool,
+    #[command(flatten)]
+    confirmation: Confirmation,
 }
 
 #[derive(Serialize)]
@@ -37,6 +37,8 @@ struct Plan {
     faults: Vec<String>,
     logs: Vec<Change>,
     rebuilds_catalog: bool,
+    #[serde(skip)]
+    has_queues_in_doubt: bool,
 }
 
 #[derive(Serialize)]
@@ -63,25 +65,10 @@ pub fn run(args: Args, output: Output) -> Result<()> {
     if plan.faults.is_empty() {
         return Ok(());
     }
-    if !args.yes {
-        ask()?;
-    }
+    args.confirmation.ask(|err| writeln!(err, "This makes those changes in {}.", args.directory.display()))?;
     let aside = repair.apply().context("the repair did not finish; it is safe to run it again")?;
     eprintln!("Repaired. Any files that were replaced are in {}.", aside.display());
     Ok(())
-}
-
-fn ask() -> Result<()> {
-    if !io::stdin().is_terminal() {
-        return Err(Failure::Usage("nothing was changed; without a terminal, add --yes to repair".into()));
-    }
-    eprint!("Repair? [y/N] ");
-    let mut answer = String::new();
-    io::stdin().read_line(&mut answer).context("could not read the answer")?;
-    match answer.trim().to_lowercase().as_str() {
-        "y" | "yes" => Ok(()),
-        _ => Err(anyhow!("nothing was changed").into()),
-    }
 }
 
 impl Plan {
@@ -93,9 +80,10 @@ impl Plan {
         }
         let change = |name: Name| {
             let log = name.log?;
-            let recovered = name.topic.is_some() && survey.orphans.binary_search(&log).is_ok();
+            let is_named = name.topic.is_some() || name.queue.is_some();
+            let recovered = is_named && survey.orphans.binary_search(&log).is_ok();
             let lost_offsets = lost.remove(&Some(survey.directory.log(log))).unwrap_or_default();
-            let skips_to = skips.get(&log).copied().filter(|_| name.topic.is_some());
+            let skips_to = skips.get(&log).copied().filter(|_| is_named);
             (recovered || skips_to.is_some() || !lost_offsets.is_empty()).then_some(Change {
                 name,
                 lost_offsets,
@@ -108,6 +96,7 @@ impl Plan {
             faults: faults.iter().map(ToString::to_string).collect(),
             logs,
             rebuilds_catalog: repair.rebuilds_catalog(),
+            has_queues_in_doubt: repair.rebuilds_catalog() && survey.catalog.topology.queue_count() > 0,
         }
     }
 
@@ -116,20 +105,27 @@ impl Plan {
             return writeln!(out, "Nothing is damaged.");
         }
         self.faults.iter().try_for_each(|fault| writeln!(out, "FAULT {}", escape(fault.as_bytes())))?;
-        let mut table = Table::new(&["TOPIC", ">PARTITION", "LOST OFFSETS", "NOTE"]);
+        let mut table = Table::new(&["TOPIC OR QUEUE", ">PARTITION OR LEVEL", "LOST OFFSETS", "NOTE"]);
         for Change { name, lost_offsets, skips_to, recovered } in &self.logs {
             let internal = if name.log == Some(LogId(0)) { "(the catalog)" } else { "(groups and their offsets)" };
             let lost: Vec<_> = lost_offsets.iter().map(|(first, last)| format!("{first}-{last}")).collect();
             let skip = skips_to.map(|offset| format!("its last records may be lost; goes on at offset {offset}"));
             let notes: Vec<_> = recovered.then(|| "its name is lost".to_owned()).into_iter().chain(skip).collect();
-            let partition = name.partition.map(|partition| partition.to_string()).unwrap_or_default();
-            table.row([name.topic.as_deref().unwrap_or(internal), &partition, &lost.join(", "), &notes.join("; ")]);
+            let part = name.partition.or(name.level.map(usize::from)).map(|part| part.to_string()).unwrap_or_default();
+            let queue =
+                name.queue.as_ref().zip(name.vhost.as_ref()).map(|(queue, vhost)| format!("queue:{queue} in {vhost}"));
+            let owner = name.topic.as_deref().or(queue.as_deref()).unwrap_or(internal);
+            table.row([owner, &part, &lost.join(", "), &notes.join("; ")]);
         }
         writeln!(out)?;
-        if self.logs.is_empty() { writeln!(out, "No partition loses a record.") } else { table.write(out) }?;
+        if self.logs.is_empty() { writeln!(out, "No partition or queue loses a record.") } else { table.write(out) }?;
         if self.rebuilds_catalog {
             writeln!(out, "Changes to topics may be lost, so retention is switched off on every topic.")?;
             writeln!(out, "Check their settings, and set it again with `millrun topic edit`.")?;
+        }
+        if self.has_queues_in_doubt {
+            writeln!(out, "Changes to queues, bindings and policies may be lost. The policies that are left apply,")?;
+            writeln!(out, "even to recovered queues: keep a copy of the directory until you have checked them.")?;
         }
         Ok(())
     }

@@ -14,6 +14,7 @@ use serde::{Serialize, Serializer};
 
 use super::Name;
 use crate::failure::Result;
+use crate::message::Shown;
 use crate::output::{Output, write_failure, write_json};
 use crate::table::{Table, escape};
 use crate::units;
@@ -25,7 +26,7 @@ pub struct Totals {
     pub segments: u64,
     batches: u64,
     records: u64,
-    bytes: u64,
+    pub bytes: u64,
     plain_bytes: u64,
     ratio: Option<f64>,
 }
@@ -39,6 +40,16 @@ impl Totals {
         self.plain_bytes += plain_bytes;
         self.ratio = Some(self.plain_bytes as f64 / self.bytes as f64);
     }
+}
+
+#[derive(Default, Serialize)]
+pub struct QueueTotals {
+    pub unsettled: u64,
+    /// Of their bodies.
+    pub unsettled_bytes: u64,
+    pub segments: u64,
+    /// Of the segments, which may have settled messages too.
+    pub bytes: u64,
 }
 
 /// A user's bytes. In JSON they are a string, null, or `{"base64": ...}` if they are not UTF-8.
@@ -73,6 +84,20 @@ pub enum Line<'a> {
         end: u64,
         #[serde(flatten)]
         totals: &'a Totals,
+    },
+    Queue {
+        #[serde(flatten)]
+        name: &'a Name,
+        #[serde(flatten)]
+        totals: &'a QueueTotals,
+    },
+    Message {
+        #[serde(flatten)]
+        name: &'a Name,
+        offset: u64,
+        timestamp: i64,
+        #[serde(flatten)]
+        message: Shown<'a>,
     },
     Segment {
         #[serde(flatten)]
@@ -208,14 +233,15 @@ fn or_dash(value: Option<impl ToString>) -> String {
 pub struct Printer {
     out: BufWriter<StdoutLock<'static>>,
     json: bool,
-    /// As text, partitions are shown together at the end.
+    /// As text, partitions are shown together at the end, and then queues.
     partitions: Option<Table>,
+    queues: Option<Table>,
     pub faults: u64,
 }
 
 impl Printer {
     pub fn new(output: Output) -> Self {
-        Self { out: BufWriter::new(io::stdout().lock()), json: output.json, partitions: None, faults: 0 }
+        Self { out: BufWriter::new(io::stdout().lock()), json: output.json, partitions: None, queues: None, faults: 0 }
     }
 
     pub fn print(&mut self, line: &Line<'_>) -> Result<()> {
@@ -233,8 +259,11 @@ impl Printer {
 
     /// Returns the number of faults.
     pub fn finish(&mut self) -> Result<u64> {
-        let table = self.partitions.take().map_or(Ok(()), |table| table.write(&mut self.out));
-        table.and_then(|()| self.out.flush()).map(|()| self.faults).map_err(write_failure)
+        let tables = [self.partitions.take(), self.queues.take()].into_iter().flatten();
+        let mut spaced = tables.zip(["", "\n"]);
+        let written =
+            spaced.try_for_each(|(table, gap)| write!(self.out, "{gap}").and_then(|()| table.write(&mut self.out)));
+        written.and_then(|()| self.out.flush()).map(|()| self.faults).map_err(write_failure)
     }
 
     fn text(&mut self, line: &Line<'_>) -> io::Result<()> {
@@ -255,6 +284,24 @@ impl Printer {
                     or_dash(totals.ratio.map(|ratio| format!("{ratio:.2}"))),
                 ]);
                 return Ok(());
+            }
+            Line::Queue { name, totals } => {
+                let headings = ["QUEUE", "VHOST", ">UNSETTLED", ">BODIES", ">SIZE", ">SEGMENTS"];
+                self.queues.get_or_insert_with(|| Table::new(&headings)).row([
+                    or_dash(name.queue.as_ref()),
+                    or_dash(name.vhost.as_ref()),
+                    units::count(totals.unsettled),
+                    units::size(totals.unsettled_bytes),
+                    units::size(totals.bytes),
+                    totals.segments.to_string(),
+                ]);
+                return Ok(());
+            }
+            Line::Message { name, offset, timestamp, message: Shown { exchange, routing_key, properties, body } } => {
+                let (queue, level) = (Data(name.queue.as_deref().map(str::as_bytes)), or_dash(name.level));
+                write!(out, "message {offset} {} queue={queue} level={level}", time(*timestamp))?;
+                let properties = escape(&serde_json::to_vec(properties)?);
+                write!(out, " exchange={exchange} routing_key={routing_key} properties={properties} body={body}")?;
             }
             Line::Segment { name, path } => {
                 write!(out, "segment {}", escape(path.as_bytes()))?;

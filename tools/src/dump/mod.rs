@@ -3,6 +3,7 @@
 mod files;
 pub(crate) mod lines;
 mod partition;
+mod queues;
 
 use std::path::{Path, PathBuf};
 
@@ -11,7 +12,7 @@ use millrun_engine::catalog::{CATALOG_LOG, FIRST_TOPIC_LOG};
 use millrun_engine::directory::Directory;
 use millrun_engine::disk::{Os, Volume};
 use millrun_engine::log::{LogId, SegmentId};
-use millrun_engine::offline::Survey;
+use millrun_engine::offline::{StoredLog, Survey};
 
 use self::lines::{Line, Printer, Totals};
 pub(crate) use self::partition::Name;
@@ -23,8 +24,9 @@ use crate::table::escape;
 
 const EXAMPLES: &str = "\
 Examples:
-  millrun dump data                                   every partition: offsets, size, compression
+  millrun dump data                                   every partition and queue
   millrun dump data --topic logs --records --from end-10
+  millrun dump data --queue jobs --records            its unsettled messages
   millrun dump data --verify                          check every byte
   millrun dump kafka/logs-0/00000000000000000000.log  one of Apache Kafka's segments";
 
@@ -42,7 +44,13 @@ pub struct Args {
     /// Only partitions with this number
     #[arg(long, value_name = "N")]
     partition: Option<usize>,
-    /// Show every batch and record
+    /// Only this queue of a data directory
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["topic", "partition"])]
+    queue: Option<String>,
+    /// Only queues of this virtual host [default: all, or / with --queue]
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["topic", "partition"])]
+    vhost: Option<String>,
+    /// Show every batch and record, and every unsettled message
     #[arg(long)]
     records: bool,
     /// Also check each record, the indexes and the internal logs, and list no batches
@@ -54,6 +62,16 @@ pub struct Args {
     /// Stop before this point
     #[arg(long, value_name = "POINT")]
     until: Option<Point>,
+}
+
+impl Args {
+    fn chooses_topics(&self) -> bool {
+        self.topic.is_some() || self.partition.is_some()
+    }
+
+    fn chooses_queues(&self) -> bool {
+        self.queue.is_some() || self.vhost.is_some()
+    }
 }
 
 struct Dump {
@@ -86,9 +104,9 @@ impl Dump {
             let survey = self.survey(&Directory::new(given))?;
             return self.directory(&survey);
         }
-        if self.args.topic.is_some() || self.args.partition.is_some() {
+        if self.args.chooses_topics() || self.args.chooses_queues() {
             return Err(Failure::Usage(
-                "--topic and --partition choose from a data directory, and this is not one".into(),
+                "--topic, --partition, --queue and --vhost choose from a data directory, and this is not one".into(),
             ));
         }
         match path.extension().and_then(|extension| extension.to_str()) {
@@ -120,8 +138,12 @@ impl Dump {
     }
 
     fn directory(&mut self, survey: &Survey) -> Result<()> {
+        if self.args.chooses_queues() {
+            return self.queues(survey);
+        }
         let Args { topic, partition, .. } = &self.args;
         let mut names = Name::all(survey);
+        names.retain(|name| name.queue.is_none());
         names.retain(|name| topic.as_deref().is_none_or(|topic| name.topic.as_deref() == Some(topic)));
         if let Some(topic) = topic.as_ref().filter(|_| names.is_empty()) {
             return Err(anyhow!("there is no topic '{}'", escape(topic.as_bytes())).into());
@@ -137,20 +159,28 @@ impl Dump {
                 _ => {}
             }
         }
-        Ok(())
+        if self.args.chooses_topics() { Ok(()) } else { self.queues(survey) }
+    }
+
+    fn open(&mut self, survey: &Survey, id: LogId) -> Result<StoredLog> {
+        let log = survey.log(id).map_err(anyhow::Error::new)?;
+        survey.check_outline(&log).iter().try_for_each(|fault| self.printer.fault(fault))?;
+        Ok(log)
     }
 
     fn check_internal(&mut self, survey: &Survey, log: LogId) -> Result<()> {
-        let log = survey.log(log).map_err(anyhow::Error::new)?;
-        survey.check_outline(&log).iter().try_for_each(|fault| self.printer.fault(fault))?;
+        let log = self.open(survey, log)?;
         let parts: Vec<_> = log.segments.iter().map(|segment| Part::Known(segment, &survey.directory)).collect();
         self.read(&parts, Reading::silent()).map(drop)
     }
 
     /// Shows a log, or only one of its segments.
     fn log(&mut self, survey: &Survey, name: Name, only: Option<SegmentId>, lists: bool) -> Result<()> {
-        let log = survey.log(name.log.expect("a survey's logs have ids")).map_err(anyhow::Error::new)?;
-        survey.check_outline(&log).iter().try_for_each(|fault| self.printer.fault(fault))?;
+        let id = name.log.expect("a survey's logs have ids");
+        if id.queue().is_some() && only.is_none() {
+            return self.queue(survey, &name, &[id], lists);
+        }
+        let log = self.open(survey, id)?;
         let segments: Vec<_> = log.segments.iter().filter(|segment| only.is_none_or(|id| id == segment.id)).collect();
         let (start, end) = match (only, segments.first()) {
             (Some(_), Some(segment)) => (segment.id.base.max(log.bounds.start), segment.end.offset),

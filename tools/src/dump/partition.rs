@@ -4,17 +4,20 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use millrun_engine::batch::{Batch, HEADER_BYTES};
+use millrun_engine::batch::{Batch, HEADER_BYTES, Record};
 use millrun_engine::catalog::{CATALOG_LOG, GROUP_LOGS};
 use millrun_engine::directory::Directory;
 use millrun_engine::disk::{self, DiskError, Volume};
-use millrun_engine::log::{Index, LogId, Summary};
+use millrun_engine::log::{Index, Ledger, LogId, Summary};
+use millrun_engine::message::Parts;
 use millrun_engine::offline::{Found, Layout, Patched, Scan, StoredSegment, Survey};
+use millrun_engine::routing::Queue;
 use serde::Serialize;
 
 use super::lines::{Line, Totals};
 use super::{Args, Dump};
 use crate::failure::{Failure, Result};
+use crate::message::Shown;
 use crate::point::Point;
 
 /// What a log is called, as far as that is known.
@@ -23,20 +26,40 @@ pub struct Name {
     pub topic: Option<Arc<str>>,
     pub partition: Option<usize>,
     pub log: Option<LogId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vhost: Option<Arc<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue: Option<Arc<str>>,
+    /// The priority level whose log it is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub level: Option<u8>,
 }
 
 impl Name {
+    pub(super) fn of_queue(queue: &Queue) -> Self {
+        Self { vhost: Some(queue.vhost.clone()), queue: Some(queue.name.clone()), ..Self::default() }
+    }
+
+    /// Of a log that is no topic's.
+    pub(super) fn of_level(survey: &Survey, log: LogId) -> Self {
+        let (id, level) = log.queue().unzip();
+        let queue = id.and_then(|id| survey.catalog.topology.queue(id));
+        Self { log: Some(log), level, ..queue.map(|queue| Self::of_queue(queue)).unwrap_or_default() }
+    }
+
     pub fn all(survey: &Survey) -> Vec<Self> {
         let partitions = survey.catalog.topics().flat_map(|topic| {
             let name = |(partition, &log)| Self {
                 topic: Some(topic.name.clone()),
                 partition: Some(partition),
                 log: Some(log),
+                ..Self::default()
             };
             topic.logs.iter().enumerate().map(name)
         });
-        let others = survey.orphans.iter().copied().chain([CATALOG_LOG]).chain(GROUP_LOGS.map(LogId));
-        partitions.chain(others.map(|log| Self { log: Some(log), ..Self::default() })).collect()
+        let others =
+            survey.queue_logs.iter().chain(&survey.orphans).copied().chain([CATALOG_LOG]).chain(GROUP_LOGS.map(LogId));
+        partitions.chain(others.map(|log| Self::of_level(survey, log))).collect()
     }
 
     /// Kafka names a partition's directory `TOPIC-N`, and keeps a file of metadata there.
@@ -45,7 +68,7 @@ impl Name {
         let parts = name.and_then(|name| name.to_str()?.rsplit_once('-'));
         let parts = parts.and_then(|(topic, partition)| Some((topic.into(), partition.parse().ok()?)));
         let (topic, partition) = parts.unzip();
-        Self { topic, partition, log: None }
+        Self { topic, partition, ..Self::default() }
     }
 }
 
@@ -70,6 +93,8 @@ pub(super) struct Reading<'a> {
     /// A time becomes an offset at the first record that is stamped at or after it.
     from_ms: Option<i64>,
     until_ms: Option<i64>,
+    /// If this is a queue's log.
+    ledger: Option<&'a Ledger>,
 }
 
 impl<'a> Reading<'a> {
@@ -77,11 +102,16 @@ impl<'a> Reading<'a> {
         let offset = |point: Option<Point>| point?.offset_within(all.start, all.end);
         let time = |point| if let Some(Point::Time(ms)) = point { Some(ms) } else { None };
         let offsets = offset(args.from).unwrap_or(all.start)..offset(args.until).unwrap_or(all.end);
-        Self { listed_as: lists.then_some(name), offsets, from_ms: time(args.from), until_ms: time(args.until) }
+        let (from_ms, until_ms) = (time(args.from), time(args.until));
+        Self { listed_as: lists.then_some(name), offsets, from_ms, until_ms, ledger: None }
+    }
+
+    pub fn of_queue(self, ledger: &'a Ledger) -> Self {
+        Self { ledger: Some(ledger), ..self }
     }
 
     pub fn silent() -> Self {
-        Self { listed_as: None, offsets: 0..u64::MAX, from_ms: None, until_ms: None }
+        Self { listed_as: None, offsets: 0..u64::MAX, from_ms: None, until_ms: None, ledger: None }
     }
 
     /// Whether any of the batch is wanted.
@@ -147,7 +177,7 @@ impl Dump {
             }
         };
         totals.segments += 1;
-        if let Some(name) = reading.listed_as {
+        if let Some(name) = reading.listed_as.filter(|_| reading.ledger.is_none() || !self.args.records) {
             self.printer.print(&Line::Segment { name, path: path.to_string_lossy() })?;
         }
 
@@ -197,10 +227,17 @@ impl Dump {
         let plain_bytes = (HEADER_BYTES + records.plain_bytes()) as u64;
         totals.add(header, plain_bytes);
         let Some(name) = reading.listed_as else { return Ok(()) };
-        self.printer.print(&Line::batch(name, position, header, plain_bytes))?;
+        if reading.ledger.is_none() || !self.args.records {
+            self.printer.print(&Line::batch(name, position, header, plain_bytes))?;
+        }
         if self.args.records {
             for record in records.flatten().filter(|record| reading.offsets.contains(&record.offset)) {
-                self.printer.print(&Line::record(name, header, &record))?;
+                let Record { offset, timestamp, .. } = record;
+                self.printer.print(&match reading.ledger {
+                    None => Line::record(name, header, &record),
+                    Some(ledger) if ledger.covers(offset..offset + 1) => continue,
+                    Some(_) => Line::Message { name, offset, timestamp, message: Shown::of(Parts::of_record(&record)) },
+                })?;
             }
         }
         Ok(())

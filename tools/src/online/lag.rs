@@ -17,7 +17,7 @@ Examples:
   millrun lag
   millrun lag 'billing-*' --by-partition
   millrun lag --watch
-  millrun lag orders --fail-above 10000     status 4 if a group is further behind than that";
+  millrun lag orders --fail-above 10000     status 4 if a group or queue is further behind than that";
 
 const WATCH_PERIOD: Duration = Duration::from_secs(2);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
@@ -26,7 +26,7 @@ const FIGURES: [&str; 5] = [">LAG", ">OLDEST", ">PRODUCED/S", ">CONSUMED/S", ">R
 #[derive(Debug, clap::Args)]
 #[command(before_help = EXAMPLES)]
 pub struct Args {
-    /// Only groups or topics with such a name; * is any text and ? any character
+    /// Only groups, topics, queues or virtual hosts with such a name; * is any text and ? any character
     glob: Option<String>,
     /// A row for each partition
     #[arg(long)]
@@ -34,7 +34,7 @@ pub struct Args {
     /// Show it again every two seconds
     #[arg(long)]
     watch: bool,
-    /// End with status 4 if a group's lag on a topic is more than this
+    /// End with status 4 if a group's lag on a topic, or a queue's length, is more than this
     #[arg(long, value_name = "N")]
     fail_above: Option<u64>,
     #[command(flatten)]
@@ -49,7 +49,7 @@ pub fn run(args: Args, output: Output) -> Result<()> {
             if args.watch && io::stdout().is_terminal() {
                 out.write_all(CLEAR_SCREEN.as_bytes())?;
             }
-            if args.by_partition { write_partitions(out, &rows) } else { write_sums(out, &rows) }
+            write(out, &rows, args.by_partition)
         });
         // What the check found counts even if nobody read the table.
         check(&rows, args.fail_above).and(printed)?;
@@ -65,12 +65,9 @@ fn check(rows: &[Lag], limit: Option<u64>) -> Result<()> {
     match worst.filter(|row| limit.is_some() && row.backlog.lag > limit) {
         None => Ok(()),
         Some(row) => {
-            let (group, lag) = (escape(row.name.as_bytes()), count(row.backlog.lag));
-            Err(Failure::Check(format!(
-                "group {group} is {lag} behind on {}, which is above {}",
-                row.source,
-                count(limit)
-            )))
+            let [kind, name, source] = [&row.kind, &row.name, &row.source].map(|text| escape(text.as_bytes()));
+            let (lag, limit) = (count(row.backlog.lag), count(limit));
+            Err(Failure::Check(format!("{kind} {name} is {lag} behind on {source}, which is above {limit}")))
         }
     }
 }
@@ -88,8 +85,20 @@ fn figures(backlog: &Backlog) -> [String; 5] {
     [count(backlog.lag), oldest, rate(backlog.produce_rate), rate(backlog.consume_rate), recovery]
 }
 
-fn write_sums(out: &mut dyn Write, rows: &[Lag]) -> io::Result<()> {
-    let mut table = Table::new(&[&["GROUP", "TOPIC", ">CONSUMERS"][..], &FIGURES].concat());
+/// A table of groups and one of queues, where there are any.
+fn write(out: &mut dyn Write, rows: &[Lag], by_partition: bool) -> io::Result<()> {
+    let (groups, queues) = rows.split_at(rows.partition_point(|row| row.kind == "group"));
+    if !groups.is_empty() || queues.is_empty() {
+        if by_partition { write_partitions(out, groups) } else { write_sums(out, ["GROUP", "TOPIC"], groups) }?;
+    }
+    if !groups.is_empty() && !queues.is_empty() {
+        writeln!(out)?;
+    }
+    if queues.is_empty() { Ok(()) } else { write_sums(out, ["QUEUE", "VHOST"], queues) }
+}
+
+fn write_sums(out: &mut dyn Write, [name, source]: [&str; 2], rows: &[Lag]) -> io::Result<()> {
+    let mut table = Table::new(&[&[name, source, ">CONSUMERS"][..], &FIGURES].concat());
     for row in rows {
         table.row(
             [row.name.clone(), row.source.clone(), row.consumers.to_string()].into_iter().chain(figures(&row.backlog)),

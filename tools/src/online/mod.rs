@@ -1,10 +1,16 @@
-//! The commands that work on a running broker. They read through its HTTP API, and change things as a Kafka client.
+//! The commands that work on a running broker. They go through its HTTP API, but change topics and groups as a Kafka
+//! client does, and move messages as an AMQP client does.
 
 pub mod consume;
+pub mod exchange;
 pub mod group;
 pub mod lag;
+pub mod policy;
 pub mod produce;
+pub mod queue;
+mod routing;
 mod server;
+mod target;
 pub mod topic;
 
 use anyhow::{Context, anyhow};
@@ -25,7 +31,7 @@ fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
 
 fn parse_topic(text: &str) -> Result<String, String> {
     if text.starts_with("queue:") || text.starts_with("exchange:") {
-        return Err("Millrun has no queues or exchanges; name a topic".into());
+        return Err("expected a topic; `millrun queue` and `millrun exchange` are for the others".into());
     }
     millrun_engine::catalog::check_name(text).map(|()| text.into()).map_err(|error| error.to_string())
 }

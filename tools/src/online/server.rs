@@ -1,16 +1,18 @@
-//! `--server`: the broker's HTTP API, and the way from there to its Kafka listener.
+//! `--server`: the broker's HTTP API, and the way from there to its other listeners.
 
-use std::io::BufReader;
+use std::io::{BufReader, Read};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use millrun_server::Address;
-use millrun_server::report::{Directions, GroupDetail, Problem, TopicDetail};
+use millrun_server::amqp::codec::Method as Amqp;
+use millrun_server::report::{Directions, GroupDetail, Listener, Problem, Queue, TopicDetail};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
-use ureq::http::{StatusCode, Uri};
+use serde_json::Value;
+use ureq::http::{Method, Request, StatusCode, Uri};
 
-use crate::client::Connection;
+use crate::client::{Connection, amqp};
 use crate::failure::{Failure, Result};
 use crate::table::escape;
 
@@ -45,18 +47,39 @@ pub fn quote(text: &str) -> String {
 impl Server {
     /// The inner error is the reason that the broker gave for "not found".
     fn find<T: DeserializeOwned>(&self, path: &str) -> Result<Result<T, String>> {
+        self.ask(Method::GET, path, None, |body| serde_json::from_reader(body))
+    }
+
+    pub fn change(&self, method: Method, path: &str, body: Option<Value>) -> Result<()> {
+        self.ask(method, path, body, |_| Ok(()))?.map_err(|reason| anyhow!(reason).into())
+    }
+
+    fn ask<T>(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<Value>,
+        read: impl FnOnce(&mut dyn Read) -> serde_json::Result<T>,
+    ) -> Result<Result<T, String>> {
         let Url { login, address } = &self.url;
         // The login must go to the broker alone: through no proxy, and after no redirect.
         let config = ureq::Agent::config_builder().proxy(None).max_redirects(0).http_status_as_error(false);
         let agent = config.timeout_global(Some(PATIENCE)).build().new_agent();
-        let response = agent.get(format!("http://{login}@{address}{path}")).call().map_err(|cause| {
+        let request = Request::builder().method(method).uri(format!("http://{login}@{address}{path}"));
+        let response = match body {
+            Some(body) => {
+                request.header("Content-Type", "application/json").body(body.to_string()).map(|it| agent.run(it))
+            }
+            None => request.body(()).map(|it| agent.run(it)),
+        };
+        let response = response.context("could not make the request")?.map_err(|cause| {
             let advice = "Is `millrun serve` running there? --server names its HTTP address.";
             Failure::Unreachable(format!("http://{address}: no answer: {cause}\n{advice}"))
         })?;
-        let (status, body) = (response.status(), BufReader::new(response.into_body().into_reader()));
+        let (status, mut body) = (response.status(), BufReader::new(response.into_body().into_reader()));
         let foreign = || format!("http://{address}: the reply ({status}) is not one of Millrun's");
         if status.is_success() {
-            return Ok(Ok(serde_json::from_reader(body).with_context(foreign)?));
+            return Ok(Ok(read(&mut body).with_context(foreign)?));
         }
         let reason = escape(serde_json::from_reader::<_, Problem>(body).with_context(foreign)?.reason.as_bytes());
         if status == StatusCode::NOT_FOUND {
@@ -91,11 +114,7 @@ impl Server {
     /// The Kafka listener's address, and a connection to it.
     pub async fn kafka(&self) -> Result<(String, Connection)> {
         let directions: Directions = self.get("/api/overview")?;
-        let listener = directions.listeners.into_iter().find(|listener| listener.protocol == "kafka");
-        let listener = listener.context("the broker has no Kafka listener")?;
-        let ip = listener.ip_address;
-        let host = if ip.is_unspecified() { self.url.address.host.clone() } else { ip.to_string() };
-        let address = listener.advertised.unwrap_or(Address { host, port: listener.port }.to_string());
+        let address = self.address(&directions, "kafka")?;
         let mut connection = Connection::open(&address).await?;
         // Through a tunnel, the broker's own address may lead to another broker, whose topics are not ours to delete.
         if connection.cluster_id().await? != Some(directions.cluster_name) {
@@ -104,4 +123,50 @@ impl Server {
         }
         Ok((address, connection))
     }
+
+    /// A connection to a virtual host, and the largest body that it takes.
+    pub async fn amqp(&self, vhost: &str) -> Result<(amqp::Connection, usize)> {
+        let directions: Directions = self.get("/api/overview")?;
+        let (address, login) = (self.address(&directions, "amqp")?, &self.url.login);
+        let (user, password) = login.split_once(':').unwrap_or((login, ""));
+        let url = amqp::Url { address, user: user.into(), password: password.into(), vhost: vhost.into() };
+        let mut connection = amqp::Connection::open(&url).await?;
+        // As above. AMQP has no cluster id, so the proof is a queue with a random name that both listeners see.
+        let probe = temporary_queue(&mut connection).await?;
+        if self.find::<Queue>(&format!("/api/queues/{}/{}", quote(vhost), quote(&probe)))?.is_err() {
+            return Err(anyhow!("{} is not the broker at http://{}", url.address, self.url.address).into());
+        }
+        let delete = Amqp::QueueDelete { queue: probe.as_bytes(), if_unused: false, if_empty: false, no_wait: false };
+        connection.call(delete).await?;
+        Ok((connection, directions.max_message_size))
+    }
+
+    fn address(&self, directions: &Directions, protocol: &str) -> Result<String> {
+        let listener = directions.listeners.iter().find(|listener| listener.protocol == protocol);
+        let Listener { ip_address: ip, port, advertised, .. } =
+            listener.with_context(|| format!("the broker has no {protocol} listener"))?;
+        let host = if ip.is_unspecified() { self.url.address.host.clone() } else { ip.to_string() };
+        Ok(advertised.clone().unwrap_or(Address { host, port: *port }.to_string()))
+    }
+}
+
+/// Declares a queue that ends with the connection, and returns the name that the broker gave it.
+pub async fn temporary_queue(connection: &mut amqp::Connection) -> Result<String> {
+    let declare = Amqp::QueueDeclare {
+        queue: b"",
+        passive: false,
+        durable: false,
+        exclusive: true,
+        auto_delete: false,
+        no_wait: false,
+        arguments: &[],
+    };
+    let mut name = String::new();
+    let keep = |answer: Amqp<'_>| {
+        if let Amqp::QueueDeclareOk { queue, .. } = answer {
+            name = String::from_utf8_lossy(queue).into();
+        }
+    };
+    connection.call_each([declare], keep).await?;
+    Ok(name)
 }

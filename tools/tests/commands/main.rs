@@ -3,6 +3,7 @@
 mod bench;
 mod groups;
 mod harness;
+mod queues;
 mod records;
 mod serve;
 mod topics;

@@ -74,7 +74,7 @@ fn points_choose_the_records() {
     broker.run("consume t --from yesterday").fails(2, "15m-ago");
     broker.run("consume t --partition 1").fails(1, "no partition 1");
     broker.run("consume absent").fails(1, "no topic");
-    broker.run("produce queue:q v").fails(2, "no queues");
+    broker.run("consume t --key k").fails(2, "does not apply to a topic");
 }
 
 #[test]

@@ -3,11 +3,14 @@
 //! One thread reads into a batch, and another takes whatever is there when it has room to send. So a fast input makes
 //! full batches and a slow one is sent at once, with no timer to tune.
 
+mod amqp;
+
 use std::ffi::OsString;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
@@ -15,7 +18,9 @@ use millrun_engine::batch::{Builder, Codec, HEADER_BYTES, Producer};
 use serde::Serialize;
 use tokio::sync::{Notify, mpsc};
 
-use super::{Server, Span, block_on, parse_topic};
+use super::routing::Vhost;
+use super::target::Target;
+use super::{Server, Span, block_on};
 use crate::client::{Connection, Outgoing, acknowledged, partition_for};
 use crate::failure::Result;
 use crate::lines::Lines;
@@ -28,7 +33,9 @@ Examples:
   millrun produce orders first second
   millrun produce orders '{\"total\": 12}' --key customer-7 --header source=shell
   millrun produce logs --codec zstd < /var/log/syslog
-  tail -F app.log | millrun produce logs";
+  tail -F app.log | millrun produce logs
+  millrun produce queue:jobs first second
+  millrun produce exchange:events created --key orders.eu";
 
 const BATCH_BYTES_MAX: usize = 1 << 20;
 /// The most that framing adds to a record, and to each of its headers.
@@ -41,12 +48,11 @@ const IDLE_MAX: Duration = Duration::from_secs(60);
 #[derive(Debug, clap::Args)]
 #[command(before_help = EXAMPLES)]
 pub struct Args {
-    /// A topic; a missing one is created if the broker allows it
-    #[arg(value_parser = parse_topic)]
-    target: String,
+    /// A topic, queue:NAME or exchange:NAME; a missing topic is created if the broker allows it
+    target: Target,
     /// One record for each [default: the lines of standard input]
     values: Vec<OsString>,
-    /// Every record's key, which chooses the partition as the Java client does
+    /// Every record's key, which chooses the partition as the Java client does, or an exchange's routing key
     #[arg(long)]
     key: Option<OsString>,
     /// A header on every record; may be repeated
@@ -58,6 +64,8 @@ pub struct Args {
     /// Compression: none, gzip, snappy, lz4 or zstd
     #[arg(long, default_value = "none")]
     codec: Codec,
+    #[command(flatten)]
+    vhost: Vhost,
     #[command(flatten)]
     server: Server,
 }
@@ -77,19 +85,32 @@ struct Filling {
 }
 
 impl Tray {
+    /// Starts the thread that reads the input.
+    fn start(args: Args, value_bytes_max: usize) -> (Arc<Self>, JoinHandle<anyhow::Result<()>>) {
+        let tray = Arc::new(Self::default());
+        let shared = tray.clone();
+        let reader = std::thread::spawn(move || {
+            let outcome = tray.fill(&args, value_bytes_max);
+            tray.lock().has_ended = true;
+            tray.filled.notify_one();
+            outcome
+        });
+        (shared, reader)
+    }
+
     fn lock(&self) -> MutexGuard<'_, Filling> {
         self.state.lock().expect("a panic stops the process")
     }
 
     /// Blocks until the input ends.
-    fn fill(&self, args: &Args, topic_bytes_max: usize) -> anyhow::Result<()> {
+    fn fill(&self, args: &Args, value_bytes_max: usize) -> anyhow::Result<()> {
         let key = args.key.as_deref().map(OsStrExt::as_bytes);
         let headers = Vec::from_iter(args.header.iter().map(|(name, value)| (name.as_bytes(), Some(value.as_bytes()))));
         let header_bytes: usize =
             args.header.iter().map(|(name, value)| name.len() + value.len() + FRAMING_BYTES).sum();
         let overhead = FRAMING_BYTES + key.map_or(0, <[u8]>::len) + header_bytes;
         // A codec can make a batch a little larger.
-        let room = topic_bytes_max.min(BATCH_BYTES_MAX) / 8 * 7;
+        let room = value_bytes_max.min(BATCH_BYTES_MAX) / 8 * 7;
         let push = |value: &[u8]| {
             let is_full =
                 |state: &mut Filling| !state.batch.is_empty() && state.batch.size() + overhead + value.len() > room;
@@ -103,7 +124,7 @@ impl Tray {
             args.values.iter().for_each(|value| push(value.as_bytes()));
             return Ok(());
         }
-        let mut lines = Lines::open(Path::new("-"), topic_bytes_max as u64)?;
+        let mut lines = Lines::open(Path::new("-"), value_bytes_max as u64)?;
         while let Some(line) = lines.next_line()? {
             push(line);
         }
@@ -175,34 +196,29 @@ impl Sending {
 }
 
 pub fn run(args: Args, output: Output) -> Result<()> {
-    block_on(produce(args, output))
+    match args.target.clone() {
+        Target::Topic(name) => block_on(produce(args, name, output)),
+        Target::Amqp(node) => block_on(amqp::publish(args, node, output)),
+    }
 }
 
-async fn produce(args: Args, output: Output) -> Result<()> {
+async fn produce(args: Args, name: String, output: Output) -> Result<()> {
+    args.target.refuse(&[("--vhost", args.vhost.vhost.is_some())])?;
     let (address, mut kafka) = args.server.kafka().await?;
-    kafka.use_topic(&args.target).await?;
-    let (topic, producer) = (args.server.topic(&args.target)?, kafka.new_producer().await?);
+    kafka.use_topic(&name).await?;
+    let (topic, producer) = (args.server.topic(&name)?, kafka.new_producer().await?);
     let limit = topic.configs.iter().find(|config| config.name == "max.message.bytes");
     let limit = limit.and_then(|config| config.value.parse().ok()).context("the topic has no max.message.bytes")?;
     let keyed = args.key.as_ref().map(|key| partition_for(key.as_bytes(), topic.topic.partitions as u32));
     let spans = Span::of(&topic, args.partition.or(keyed))?;
     let mut sending = Sending {
-        produced: Produced { topic: args.target.clone(), records: 0 },
+        produced: Produced { topic: name, records: 0 },
         codec: args.codec,
         turns: spans.iter().map(|span| (span.partition, producer)).collect(),
     };
     sending.turns.rotate_left(fastrand::usize(..spans.len()));
 
-    let tray = Arc::new(Tray::default());
-    let reader = std::thread::spawn({
-        let tray = tray.clone();
-        move || {
-            let outcome = tray.fill(&args, limit);
-            tray.lock().has_ended = true;
-            tray.filled.notify_one();
-            outcome
-        }
-    });
+    let (tray, reader) = Tray::start(args, limit);
     let outcome: Result<()> = async {
         sending.send(&tray, kafka).await?;
         while tray.has_more().await {

@@ -1,5 +1,7 @@
 //! `millrun consume`: prints records. With a group, what has been printed is committed, and nothing else.
 
+mod amqp;
+
 use std::borrow::Cow;
 use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 
@@ -7,7 +9,9 @@ use anyhow::Context;
 use millrun_engine::batch::{Batch, Record};
 use serde::Serialize;
 
-use super::{Server, Span, block_on, group, locate, parse_topic};
+use super::routing::Vhost;
+use super::target::Target;
+use super::{Server, Span, block_on, group, locate};
 use crate::client::{Connection, LATEST, Leader, Position, Reader};
 use crate::dump::lines::Data;
 use crate::failure::Result;
@@ -21,14 +25,15 @@ Examples:
   millrun consume orders                             all of it, and then whatever arrives
   millrun consume orders --from 15m-ago --until end
   millrun consume orders --from end-1 --json         with keys, headers and offsets
-  millrun consume orders --group audit --count 100   the group's next hundred";
+  millrun consume orders --group audit --count 100   the group's next hundred
+  millrun consume queue:jobs --until end             take what is ready, and stop
+  millrun consume exchange:events --key 'orders.#'   copies of what is published from now on";
 
 #[derive(Debug, clap::Args)]
 #[command(before_help = EXAMPLES)]
 pub struct Args {
-    /// A topic
-    #[arg(value_parser = parse_topic)]
-    target: String,
+    /// A topic, queue:NAME or exchange:NAME; a queue's messages are removed as they are printed
+    target: Target,
     /// The first record: start, end, an offset, end-10, 15m-ago or a time [default: the group's offsets, or start]
     #[arg(long, value_name = "POINT")]
     from: Option<Point>,
@@ -44,15 +49,37 @@ pub struct Args {
     /// Only this partition
     #[arg(long, value_name = "N")]
     partition: Option<u32>,
+    /// The routing key, or a pattern for it, of the messages that are wanted from an exchange [default: all]
+    #[arg(long)]
+    key: Option<String>,
+    #[command(flatten)]
+    vhost: Vhost,
     #[command(flatten)]
     server: Server,
 }
 
-/// The vectors have an item for each of the topic's partitions.
-struct Printer {
+struct Sink {
     out: BufWriter<StdoutLock<'static>>,
     json: bool,
     escapes: bool,
+}
+
+impl Sink {
+    fn new(output: Output) -> Self {
+        let out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+        Self { out, json: output.json, escapes: io::stdout().is_terminal() }
+    }
+
+    fn line(&mut self, value: &[u8]) -> io::Result<()> {
+        let shown = if self.escapes { Cow::Owned(escape(value).into_bytes()) } else { Cow::Borrowed(value) };
+        self.out.write_all(&shown)?;
+        self.out.write_all(b"\n")
+    }
+}
+
+/// The vectors have an item for each of the topic's partitions.
+struct Printer {
+    sink: Sink,
     next: Vec<u64>,
     ends: Vec<u64>,
     /// A partition ends at its first record from this time on.
@@ -61,22 +88,24 @@ struct Printer {
 }
 
 pub fn run(args: Args, output: Output) -> Result<()> {
-    block_on(consume(args, output))
+    match &args.target {
+        Target::Topic(name) => block_on(consume(&args, name, output)),
+        Target::Amqp(node) => block_on(amqp::consume(&args, node, output)),
+    }
 }
 
-async fn consume(args: Args, output: Output) -> Result<()> {
-    let (topic, (address, mut kafka)) = (args.server.topic(&args.target)?, args.server.kafka().await?);
+async fn consume(args: &Args, name: &str, output: Output) -> Result<()> {
+    args.target.refuse(&[("--key", args.key.is_some()), ("--vhost", args.vhost.vhost.is_some())])?;
+    let (topic, (address, mut kafka)) = (args.server.topic(name)?, args.server.kafka().await?);
     let (spans, width) = (Span::of(&topic, args.partition)?, topic.by_partition.len());
     let mut printer = Printer {
-        out: BufWriter::with_capacity(1 << 16, io::stdout().lock()),
-        json: output.json,
-        escapes: io::stdout().is_terminal(),
+        sink: Sink::new(output),
         next: vec![0; width],
         ends: vec![0; width],
         until_ms: if let Some(Point::Time(time)) = args.until { Some(time) } else { None },
         wanted: args.count.unwrap_or(u64::MAX),
     };
-    for (span, start) in spans.iter().zip(starts(&args, &mut kafka, &spans).await?) {
+    for (span, start) in spans.iter().zip(starts(args, name, &mut kafka, &spans).await?) {
         printer.next[span.partition as usize] = start.offset;
         printer.ends[span.partition as usize] = match args.until {
             Some(Point::Offset(offset)) => offset,
@@ -84,17 +113,17 @@ async fn consume(args: Args, output: Output) -> Result<()> {
         };
     }
     let leader = Leader { address, partitions: spans.iter().map(|span| span.partition).collect() };
-    let mut reader = Reader::open(&args.target, &leader, &printer.next).await?;
+    let mut reader = Reader::open(name, &leader, &printer.next).await?;
     let (mut committed, mut deadline_ms, mut scratch) = (vec![None; width], printer.until_ms, Vec::new());
     while printer.wanted > 0 && !reader.has_reached(&printer.ends) {
         if deadline_ms.take_if(|time| *time <= jiff::Timestamp::now().as_millisecond()).is_some() {
-            for end in reader.connection().offsets(&args.target, &leader.partitions, LATEST).await? {
+            for end in reader.connection().offsets(name, &leader.partitions, LATEST).await? {
                 printer.end_at(end.partition, end.offset);
             }
         }
         let (ends, skipped) = (printer.ends.clone(), reader.skipped());
         reader.poll(Some(&ends), |partition, batch| printer.batch(partition, batch, &mut scratch)).await?;
-        printer.out.flush().map_err(write_failure)?;
+        printer.sink.out.flush().map_err(write_failure)?;
         if reader.skipped() > skipped {
             let lost = units::count(reader.skipped() - skipped);
             let _ = writeln!(io::stderr(), "millrun: {lost} records were deleted before they could be read");
@@ -108,20 +137,20 @@ async fn consume(args: Args, output: Output) -> Result<()> {
                 positions.filter(|at| committed[at.partition as usize].replace(at.offset) != Some(at.offset)),
             );
             if !moved.is_empty() {
-                reader.connection().commit(group, &args.target, &moved).await?;
+                reader.connection().commit(group, name, &moved).await?;
             }
         }
     }
     Ok(())
 }
 
-async fn starts(args: &Args, kafka: &mut Connection, spans: &[Span]) -> Result<Vec<Position>> {
-    let group = args.group.as_deref().map(|name| args.server.idle_group(name)).transpose()?.flatten();
+async fn starts(args: &Args, name: &str, kafka: &mut Connection, spans: &[Span]) -> Result<Vec<Position>> {
+    let group = args.group.as_deref().map(|group| args.server.idle_group(group)).transpose()?.flatten();
     if let Some(from) = args.from {
-        return locate(kafka, &args.target, spans, from).await;
+        return locate(kafka, name, spans, from).await;
     }
     let resume = |span: &Span| {
-        let committed = group::committed(group.as_ref(), &args.target, span.partition);
+        let committed = group::committed(group.as_ref(), name, span.partition);
         Position { partition: span.partition, offset: committed.unwrap_or(0).clamp(span.start, span.end) }
     };
     Ok(spans.iter().map(resume).collect())
@@ -155,19 +184,13 @@ impl Printer {
     }
 
     fn record(&mut self, partition: i32, record: Record<'_>) -> io::Result<()> {
-        if self.json {
+        if self.sink.json {
             let Record { offset, timestamp, key, value, headers, .. } = record;
             let headers = headers.into_iter().map(|(name, value)| (Data(Some(name)), Data(value))).collect();
             let (key, value) = (Data(key), Data(value));
-            return write_json(&mut self.out, &Line { partition, offset, timestamp, key, value, headers });
+            return write_json(&mut self.sink.out, &Line { partition, offset, timestamp, key, value, headers });
         }
-        let value = record.value.unwrap_or_default();
-        self.out.write_all(&if self.escapes {
-            Cow::Owned(escape(value).into_bytes())
-        } else {
-            Cow::Borrowed(value)
-        })?;
-        self.out.write_all(b"\n")
+        self.sink.line(record.value.unwrap_or_default())
     }
 }
 
