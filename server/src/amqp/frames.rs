@@ -122,8 +122,10 @@ impl Connection {
         match method {
             // A client may tell of its own blocking. The broker already sends no faster than it reads.
             Method::ConnectionBlocked { .. } | Method::ConnectionUnblocked => Ok(Stop::Paused),
+            // It renews a token that would expire. A password does not, so as in RabbitMQ there is nothing to do.
             Method::ConnectionUpdateSecret { .. } => {
-                Err(NOT_IMPLEMENTED.fault("a password cannot be changed here").caused_by(method.id()).into())
+                self.session.out.method(0, Method::ConnectionUpdateSecretOk);
+                Ok(Stop::Paused)
             }
             _ => Err(out_of_turn(method)),
         }
