@@ -161,7 +161,11 @@ impl<'a> Scan<'a> {
             }
             if self.base_offset_at(next.position)? != Some(next.offset) || next.offset <= self.at.offset {
                 match self.confirmed(next.position)? {
-                    Some(found) => return Ok(Some(found)),
+                    // A wrong length may land on a later batch, past the one that the offsets lead to.
+                    Some(found) => {
+                        let expected = self.search(at.position..found.position, |mark| mark.offset == next.offset)?;
+                        return Ok(expected.or(Some(found)));
+                    }
                     None => break,
                 }
             }
@@ -171,10 +175,21 @@ impl<'a> Scan<'a> {
             at = next;
         }
 
+        self.search(at.position..u64::MAX, |_| true)
+    }
+
+    /// The first wanted batch that starts after the start of `positions`, and before their end.
+    fn search(
+        &mut self,
+        positions: std::ops::Range<u64>,
+        is_wanted: impl Fn(&Mark) -> bool,
+    ) -> disk::Result<Option<Mark>> {
         const MAGIC_AT: u64 = 16;
-        let mut from = at.position.saturating_add(MAGIC_AT);
-        while let Some(magic) = self.find(from.saturating_add(1), |byte| byte == 2)? {
-            if let Some(found) = self.confirmed(magic - MAGIC_AT)? {
+        let mut from = positions.start.saturating_add(MAGIC_AT);
+        while let Some(magic) =
+            self.find(from.saturating_add(1), |byte| byte == 2)?.filter(|magic| magic - MAGIC_AT < positions.end)
+        {
+            if let Some(found) = self.confirmed(magic - MAGIC_AT)?.filter(&is_wanted) {
                 return Ok(Some(found));
             }
             from = magic;

@@ -329,3 +329,32 @@ fn a_log_that_the_catalog_does_not_know_becomes_a_topic() {
         assert_eq!(read_all(engine).await[&(LogId(500), 0)], case.acknowledged[&(LogId(100), 0)]);
     });
 }
+
+#[test]
+fn a_flipped_bit_costs_one_batch_even_where_a_wrong_length_lands_on_another() {
+    use millrun_engine::offline::{Found, Layout, Patched, Scan};
+
+    let batch = |offset: u64| {
+        let (mut builder, mut bytes) = (Builder::default(), Vec::new());
+        builder.push(0, None, Some(&[7; 186]), &[]);
+        builder.finish(Codec::None, None, &mut bytes);
+        bytes[..8].copy_from_slice(&offset.to_be_bytes());
+        assert_eq!(bytes.len(), 256);
+        bytes
+    };
+    let file: Vec<_> = (0..6).flat_map(batch).collect();
+    let (volume, path) = (Machine::new(0).volume(), PathBuf::from("/log"));
+    let end = millrun_engine::log::Mark { offset: 6, position: file.len() as u64 };
+    for bit in 256 * 8..(256 + 61) * 8 {
+        let mut flipped = file.clone();
+        flipped[bit / 8] ^= 1 << (bit % 8);
+        let bytes = Patched::open(&volume, &path, &[(0, flipped.into())]).unwrap();
+        let (mut scan, mut kept) = (Scan::new(&path, bytes, Layout::Gapless { base: 0, end }), Vec::new());
+        while let Some(found) = scan.step().unwrap() {
+            if let Found::Batch(_, batch) = found {
+                kept.push(batch.header.base_offset());
+            }
+        }
+        assert_eq!(kept, [0, 2, 3, 4, 5], "bit {bit}");
+    }
+}
