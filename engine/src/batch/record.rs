@@ -146,7 +146,17 @@ impl<'a> Cursor<'a> {
     /// A length and that many bytes. The outer `None` is an error; the inner is a null.
     #[inline(always)]
     fn field(&mut self) -> Option<Option<&'a [u8]>> {
-        match self.raw_varint()? {
+        // Log lines are about as long as the 64 bytes at which a length needs a second byte, so a branch on that
+        // would be mispredicted at every other record.
+        let raw = match *self.0 {
+            [low, high, ..] if low & high < 0x80 => {
+                let is_wide = low >> 7;
+                self.0 = &self.0[1 + usize::from(is_wide)..];
+                u64::from(low & 0x7f) | u64::from(high & is_wide.wrapping_neg()) << 7
+            }
+            _ => self.raw_varint()?,
+        };
+        match raw {
             1 => Some(None),
             // Rotating puts the sign on top, where it makes a negative length too long for any slice.
             raw => self.take(usize::try_from(raw.rotate_right(1)).ok()?).map(Some),
