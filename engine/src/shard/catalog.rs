@@ -28,8 +28,7 @@ impl Writer {
     async fn store(&mut self, shard: &Rc<Shard>, records: &[Record]) -> Result<(), Stopped> {
         self.log.append(shard, records);
         self.log.compact_if_due(shard, self.catalog.snapshot());
-        // Files are removed on the strength of these records, so they are proven as well as durable.
-        shard.seal().await
+        shard.committed().await
     }
 
     /// Kafka's tools take an id whose base64 form begins with a dash for an option.
@@ -93,6 +92,12 @@ impl Shard {
         }
         writer.catalog = catalog.clone();
         writer.store(self, &done.records).await?;
+        if done.topics.iter().any(|(_, is_deleted)| *is_deleted)
+            || done.queues.iter().any(|(_, is_deleted)| *is_deleted)
+        {
+            // Files are about to be removed on the strength of these records, so they are proven as well as durable.
+            self.seal().await?;
+        }
         let (has_topics, done) = (!done.topics.is_empty(), Arc::new(done));
         engine.on_all(move |shard| async move { shard.follow(&done) }).await?;
         self.shared.publish(catalog);

@@ -38,15 +38,15 @@ impl Shard {
         let tuning = &self.shared.settings.tuning;
         let is_due = || {
             let mut log = slot.log.borrow_mut();
-            let (active, unsettled_bytes) = (log.active().base, log.ledger.bytes);
+            let (active, size_max, unsettled_bytes) = (log.active().base, log.config.segment_bytes, log.ledger.bytes);
             let (summary, open) = log.open_segments().next().expect("the active segment is open");
             // A shallow queue's segments will most likely be settled before a checkpoint asks for them.
             if slot.id.queue().is_some() && open.allocated.is_none() && unsettled_bytes < 16 * tuning.write_bytes {
                 return false;
             }
             let waiting = block_floor(open.committed).saturating_sub(open.written);
-            let wants_room =
-                summary.size >= tuning.direct_bytes && self.allocation_wanted(summary.size, open.allocated).is_some();
+            let wants_room = summary.size >= tuning.direct_bytes
+                && self.allocation_wanted(summary.size, size_max, open.allocated).is_some();
             if summary.base == active {
                 waiting >= tuning.write_bytes || wants_room
             } else {
@@ -90,7 +90,7 @@ impl Shard {
         let _permit = self.background.acquire().await;
         let _turn = slot.turn.lock().await;
         let bases: Vec<_> = slot.log.borrow_mut().open_segments().map(|(summary, _)| summary.base).collect();
-        let mut may_close = true;
+        let (size_max, mut may_close) = (slot.log.borrow().config.segment_bytes, true);
         for &base in &bases {
             let must_sync = sync.filter(|(synced_base, _)| *synced_base == base).map(|(_, position)| position);
             let plan = slot.with_open(base, |summary, open| {
@@ -98,7 +98,7 @@ impl Shard {
                 let end = block_floor(open.committed).max(must_sync.unwrap_or(0));
                 let allocation = match closes {
                     true => Some(block_ceil(summary.size)).filter(|&end| open.allocated < Some(end)),
-                    false => self.allocation_wanted(summary.size, open.allocated),
+                    false => self.allocation_wanted(summary.size, size_max, open.allocated),
                 };
                 // With nothing to write, an idle log stays without a file or a descriptor.
                 let is_needed = closes
@@ -123,12 +123,14 @@ impl Shard {
         Ok(())
     }
 
-    /// The length that a segment's file should grow to, if any. It starts at nothing and doubles with use.
-    fn allocation_wanted(&self, size: u64, allocated: Option<u64>) -> Option<u64> {
+    /// The length that a segment's file should grow to, if any. It starts at nothing and doubles with use, up to
+    /// the most that the segment can hold.
+    fn allocation_wanted(&self, size: u64, size_max: u64, allocated: Option<u64>) -> Option<u64> {
         let needed = block_floor(size);
         let ahead = block_floor(size.min(self.shared.settings.tuning.preallocate_bytes_max));
         let ahead = if self.can_spare(ahead) { ahead } else { 0 };
-        (allocated.unwrap_or(0) < needed + ahead / 2).then_some(needed + ahead)
+        let most = block_ceil(size_max).max(needed);
+        (allocated.unwrap_or(0) < most.min(needed + ahead / 2)).then_some(most.min(needed + ahead))
     }
 
     /// Opens a segment's file for writing, and extends it to `allocation`.
