@@ -7,7 +7,7 @@ use millrun_engine::clock::Clock;
 use millrun_engine::disk::sim::Machine;
 use millrun_engine::message::{Message, Parts, Properties, Table, Value};
 use millrun_engine::queue::{Command, ConsumerId, Delivery, Event, Holder, Publication, Status, Subscription, Verdict};
-use millrun_engine::routing::{Change, Declaration, QueueId};
+use millrun_engine::routing::{Binding, Change, Declaration, Destination, QueueId};
 use millrun_engine::{Engine, Settings, Tuning};
 use tokio::sync::mpsc;
 
@@ -18,18 +18,26 @@ struct Broker {
     queue: QueueId,
 }
 
+fn declaration(name: &str, arguments: &[(&str, Value)]) -> Change {
+    let mut table = Table::default();
+    arguments.iter().for_each(|(name, value)| table.push(name, value.clone()));
+    Change::DeclareQueue(Declaration {
+        vhost: "/".into(),
+        name: name.into(),
+        durable: true,
+        arguments: table,
+        ..Default::default()
+    })
+}
+
 /// Runs one life of a broker with one queue, and ends it with a power cut.
 fn live(machine: &Machine, arguments: &[(&str, Value)], body: impl AsyncFnOnce(Broker)) {
     let tuning = Tuning { write_bytes: 4096, direct_bytes: 4096, ..Tuning::default() };
     let settings = Settings { cores: vec![0, 1], tuning, ..Settings::new("/data") };
-    let mut table = Table::default();
-    arguments.iter().for_each(|(name, value)| table.push(name, value.clone()));
-    let declaration =
-        Declaration { vhost: "/".into(), name: "work".into(), durable: true, arguments: table, ..Default::default() };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
     tokio::task::LocalSet::new().block_on(&runtime, async {
         let engine = Engine::simulate(settings, machine, Clock::starting_at(1 << 40), 1).await.unwrap();
-        let queue = engine.change_topology(Change::DeclareQueue(declaration)).await.unwrap().unwrap().unwrap().id;
+        let queue = engine.change_topology(declaration("work", arguments)).await.unwrap().unwrap().unwrap().id;
         body(Broker { engine, queue }).await;
     });
     machine.restart();
@@ -181,4 +189,67 @@ fn a_purge_is_durable_and_spares_what_is_unacknowledged() {
         assert_eq!(broker.engine.ask_queue(broker.queue, Command::Purge).await, Ok(Ok(199)));
     });
     live(&machine, &[], async |broker| assert_eq!(broker.drain().await, [0]));
+}
+
+impl Broker {
+    async fn declare(&self, name: &str, arguments: &[(&str, Value)]) -> Self {
+        let declared = self.engine.change_topology(declaration(name, arguments)).await;
+        Self { engine: self.engine.clone(), queue: declared.unwrap().unwrap().unwrap().id }
+    }
+
+    async fn bind_to_fanout(&self, name: &str) {
+        let (source, destination) = ("amq.fanout".into(), Destination::Queue(name.into()));
+        let binding = Binding { source, destination, key: Default::default(), arguments: Table::default() };
+        self.engine
+            .change_topology(Change::Bind { vhost: "/".into(), binding, connection: None })
+            .await
+            .unwrap()
+            .unwrap();
+    }
+}
+
+#[test]
+fn a_dead_letter_is_offered_again_only_to_the_queue_that_refused_it() {
+    let arguments = [
+        ("x-queue-type", Value::text("quorum")),
+        ("x-overflow", Value::text("reject-publish")),
+        ("x-dead-letter-exchange", Value::text("amq.fanout")),
+        ("x-dead-letter-strategy", Value::text("at-least-once")),
+    ];
+    live(&Machine::new(6), &arguments, async |broker| {
+        let roomy = broker.declare("roomy", &[]).await;
+        let tight = broker
+            .declare("tight", &[("x-max-length", Value::I64(1)), ("x-overflow", Value::text("reject-publish"))])
+            .await;
+        broker.bind_to_fanout("roomy").await;
+        broker.bind_to_fanout("tight").await;
+        broker.publish(0..2, 0).await;
+        while let Some(delivery) = broker.get().await {
+            broker.settle(&delivery, Verdict::Reject).await;
+        }
+        for expected in [0, 1] {
+            rest().await;
+            assert_eq!(tight.drain().await, [expected]);
+        }
+        assert_eq!(roomy.drain().await, [0, 1]);
+    });
+}
+
+#[test]
+fn a_dead_letter_for_a_stream_waits_out_a_full_disk() {
+    let machine = Machine::new(7);
+    live(&machine, &[("x-dead-letter-exchange", Value::text("amq.fanout"))], async |broker| {
+        let stream = broker.declare("history", &[("x-queue-type", Value::text("stream"))]).await;
+        broker.bind_to_fanout("history").await;
+        broker.publish([1], 0).await;
+        let used: u64 = machine.files().iter().map(|(_, length)| length).sum();
+        machine.set_faults(|faults| faults.capacity_bytes = Some(used + (1 << 20)));
+        rest().await;
+        broker.settle(&broker.get().await.unwrap(), Verdict::Reject).await;
+        rest().await;
+        assert_eq!(stream.status().await.ready, 0);
+        machine.set_faults(|faults| faults.capacity_bytes = None);
+        rest().await;
+        assert_eq!(stream.status().await.ready, 1);
+    });
 }

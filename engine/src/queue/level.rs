@@ -71,6 +71,11 @@ impl Level {
         offset < self.cursor.max(self.recovered_end)
     }
 
+    /// Whether a message has never been taken.
+    pub fn is_fresh(&self, offset: u64) -> bool {
+        offset >= self.cursor
+    }
+
     pub fn find(&self, offset: u64) -> Option<&Stored> {
         match self.ahead.front() {
             Some(front) if front.offset == offset => Some(front),
@@ -81,7 +86,10 @@ impl Level {
     /// Takes the first ready message, which must be in memory.
     pub fn take_head(&mut self) -> Stored {
         let stored = match self.returned.pop_first() {
-            Some(offset) => self.find(offset).cloned(),
+            // Copied, or scattered messages on their way to a slow consumer would each keep a batch in memory.
+            Some(offset) => {
+                self.find(offset).map(|found| Stored { message: Message::copy_of(found.message.parts()), ..*found })
+            }
             None => self.ahead.pop_front().inspect(|stored| {
                 self.memory -= stored.memory();
                 self.move_cursor(stored.offset + 1);

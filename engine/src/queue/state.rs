@@ -15,7 +15,7 @@ use super::level::{Level, Stored};
 use super::{ConsumerId, Delivery, Holder, Place, Refusal, Reply, Status, Subscription, Verdict};
 use crate::log::Ledger;
 use crate::message::{Message, Properties, Reason, Value};
-use crate::routing::{Overflow, Queue, QueueKind};
+use crate::routing::{Overflow, Queue, QueueId, QueueKind};
 
 /// Dead letters in memory, waiting to be moved.
 const LETTER_BYTES_MAX: usize = 1 << 20;
@@ -35,6 +35,8 @@ pub(crate) struct Letter {
     pub place: Option<Place>,
     pub reason: Reason,
     pub message: Message,
+    /// The queues that need not be offered it again.
+    pub taken_by: Vec<QueueId>,
 }
 
 /// What the owner must store.
@@ -165,7 +167,7 @@ impl State {
             && rules.dead_letter.is_some()
             && self.letter_bytes < 16 * LETTER_BYTES_MAX
         {
-            self.post(Letter { place: None, reason: Reason::MaxLength, message: Message::copy_of(message.parts()) });
+            self.post(None, Reason::MaxLength, message);
         }
     }
 
@@ -183,6 +185,15 @@ impl State {
         if let Some(missing) = self.level(level).load(offsets, messages) {
             self.changes.settle(level, missing, 0);
         }
+    }
+
+    pub fn has_consumers(&self) -> bool {
+        self.consumers.len() > 0
+    }
+
+    /// Whether the messages after `place` will be wanted soon after it.
+    pub fn reads_ahead(&self, place: Place) -> bool {
+        self.has_consumers() && self.levels[&place.level].is_fresh(place.offset)
     }
 
     pub fn memory(&self) -> usize {
@@ -291,15 +302,16 @@ impl State {
         let stored = self.level(level).take_head();
         let place = Place { level, offset: stored.offset };
         if self.queue.rules.dead_letter.is_some() && self.doomed.is_empty() && self.letter_bytes < LETTER_BYTES_MAX {
-            self.post(Letter { place: Some(place), reason, message: stored.message });
+            self.post(Some(place), reason, &stored.message);
         } else {
             self.doom(place, reason, stored.body_bytes() as u32);
         }
     }
 
-    fn post(&mut self, letter: Letter) {
-        self.letter_bytes += letter.message.size() + size_of::<Letter>();
-        self.letters.push(letter);
+    /// Copies the message, since a letter may wait long and must not keep its whole batch in memory.
+    fn post(&mut self, place: Option<Place>, reason: Reason, message: &Message) {
+        self.letter_bytes += message.size() + size_of::<Letter>();
+        self.letters.push(Letter { place, reason, message: Message::copy_of(message.parts()), taken_by: Vec::new() });
     }
 
     pub fn has_letters(&self) -> bool {
@@ -323,7 +335,7 @@ impl State {
         while let Some(&(place, reason, _)) = self.doomed.front().filter(|_| self.letter_bytes < LETTER_BYTES_MAX) {
             let message = self.find(place)?.message.clone();
             self.doomed.pop_front();
-            self.post(Letter { place: Some(place), reason, message });
+            self.post(Some(place), reason, &message);
         }
         while self.doomed.len() < DOOMED_MAX
             && let Some(head) = self.next()

@@ -21,7 +21,7 @@ use tokio::task::spawn_local;
 use super::{Shard, Slot};
 use crate::Engine;
 use crate::message::Message;
-use crate::queue::{Command, Consumer, Refusal, Reply, Share, State};
+use crate::queue::{BATCH_BYTES, Command, Consumer, Refusal, Reply, Share, State};
 use crate::routing::{Change, Queue, QueueId, QueueKind};
 
 /// The system's clock may be set meanwhile, so a timer never trusts it for longer than this.
@@ -42,6 +42,8 @@ pub(super) struct Queues {
     alarm_moved: Notify,
     /// What all the queues' loaded messages take.
     memory: Cell<usize>,
+    /// How many queues have consumers, and so share that memory.
+    consumed: Cell<usize>,
 }
 
 struct Host {
@@ -58,6 +60,7 @@ struct Host {
     alarm_ms: Cell<Option<i64>>,
     /// Its part of [`Queues::memory`].
     memory: Cell<usize>,
+    is_consumed: Cell<bool>,
     /// Whether it has had an input since the last tick.
     is_active: Cell<bool>,
 }
@@ -102,6 +105,7 @@ impl Shard {
                 alarm_ms,
                 memory,
                 is_active,
+                is_consumed: Cell::new(false),
             })
         };
         self.queues.hosts.borrow_mut().entry(queue.id).or_insert_with(fresh).state.borrow_mut().redefine(queue.clone());
@@ -165,7 +169,8 @@ impl Shard {
         host.inbox.take();
         host.is_running.set(false);
         host.is_active.set(true);
-        if self.queues.memory.get() > self.queue_memory_max() {
+        // Its fair share stays, or many busy queues would read the same messages over and over.
+        if self.queues.memory.get() > self.queue_memory_max() && host.memory.get() > 4 * self.read_ahead_bytes() {
             host.state.borrow_mut().unload();
             self.account(&host);
         }
@@ -263,6 +268,10 @@ impl Shard {
         let state = host.state.borrow();
         let memory = state.memory();
         self.queues.memory.update(|total| total + memory - host.memory.replace(memory));
+        let is_consumed = state.has_consumers();
+        self.queues
+            .consumed
+            .update(|count| count + usize::from(is_consumed) - usize::from(host.is_consumed.replace(is_consumed)));
 
         // An alarm that comes too early costs one look, which is less than moving it for each message would.
         let deadline = state.deadline_ms().filter(|_| host.closed.get().is_none());
@@ -276,6 +285,11 @@ impl Shard {
 
     fn queue_memory_max(&self) -> usize {
         (self.shared.settings.cache_bytes() / 4) as usize
+    }
+
+    /// How much a queue reads at once for its consumers: the more queues are being read, the less.
+    fn read_ahead_bytes(&self) -> usize {
+        (self.queue_memory_max() / 4 / self.queues.consumed.get().max(1)).clamp(4 << 10, 2 * BATCH_BYTES)
     }
 
     async fn keep_queue_time(self: Rc<Self>) {

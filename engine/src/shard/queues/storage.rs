@@ -109,7 +109,9 @@ impl Shard {
             let offset = self.append_to_queue(&slot, batch.clone(), body_bytes, now_ms);
 
             let mut state = host.state.borrow_mut();
-            let has_room = state.memory() < AHEAD_BYTES_MAX && self.queues.memory.get() < self.queue_memory_max() / 2;
+            let has_room = state.has_consumers()
+                && state.memory() < AHEAD_BYTES_MAX
+                && self.queues.memory.get() < self.queue_memory_max() / 2;
             if state.grow(level, count as u64, body_bytes) && (has_room || state.memory() == 0) {
                 let mut stored = Vec::with_capacity(count);
                 batch.header.place(offset);
@@ -192,7 +194,7 @@ impl Shard {
             self.read(
                 &slot,
                 place.offset,
-                if host.state.borrow().status().consumers > 0 { 2 * BATCH_BYTES as u64 } else { 0 },
+                if host.state.borrow().reads_ahead(place) { self.read_ahead_bytes() as u64 } else { 0 },
             )
             .await
         };

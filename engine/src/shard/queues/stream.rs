@@ -1,6 +1,6 @@
 //! A stream is a topic with one partition. Consuming from it removes nothing: each consumer is a cursor of its own.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -24,11 +24,15 @@ struct Reader {
 }
 
 #[derive(Default)]
-pub(super) struct Readers(RefCell<FxHashMap<ConsumerId, Reader>>);
+pub(super) struct Readers {
+    all: RefCell<FxHashMap<ConsumerId, Reader>>,
+    /// Several consumers may hold the same offset, so a delivery's place is its number among all of the stream's.
+    deliveries: Cell<u64>,
+}
 
 impl Readers {
     pub fn remove(&self, goes: impl Fn(ConsumerId) -> bool) -> Vec<Consumer> {
-        let mut all = self.0.borrow_mut();
+        let mut all = self.all.borrow_mut();
         all.extract_if(|&id, _| goes(id))
             .inspect(|(_, gone)| gone.news.notify_one())
             .map(|(_, gone)| gone.consumer)
@@ -36,7 +40,7 @@ impl Readers {
     }
 
     fn with<T>(&self, id: ConsumerId, look: impl FnOnce(&mut Reader) -> T) -> Option<T> {
-        self.0.borrow_mut().get_mut(&id).map(look)
+        self.all.borrow_mut().get_mut(&id).map(look)
     }
 }
 
@@ -56,7 +60,7 @@ impl Shard {
                     unacknowledged: BTreeSet::new(),
                     news: news.clone(),
                 };
-                readers.0.borrow_mut().insert(id, reader);
+                readers.all.borrow_mut().insert(id, reader);
                 let _ = reply.send(Ok(()));
                 let (shard, host) = (self.clone(), host.clone());
                 tokio::task::spawn_local(async move {
@@ -72,8 +76,7 @@ impl Shard {
                 });
             }
             Command::Settle(holder, mut places, _) => {
-                for (_, reader) in readers.0.borrow_mut().iter_mut().filter(|(id, _)| id.holder == holder) {
-                    // Two consumers of one channel may hold the same offset, and then it is settled twice.
+                for (_, reader) in readers.all.borrow_mut().iter_mut().filter(|(id, _)| id.holder == holder) {
                     places.retain(|place| !reader.unacknowledged.remove(&place.offset));
                     reader.consumer.unacknowledged = reader.unacknowledged.len() as u32;
                     reader.news.notify_one();
@@ -95,7 +98,7 @@ impl Shard {
     async fn stream_status(&self, host: &Host, log: LogId) -> Status {
         let found = self.engine().status(vec![log]).await.ok().and_then(|mut found| found.pop()?.ok());
         let (bounds, bytes) = found.map(|found| (found.bounds, found.size_bytes)).unwrap_or_default();
-        let readers = host.readers.0.borrow();
+        let readers = host.readers.all.borrow();
         let unacknowledged = readers.values().map(|reader| reader.unacknowledged.len() as u64).sum();
         let (ready, consumers) = (bounds.end - bounds.start, readers.len() as u32);
         Status { ready, unacknowledged, bytes, consumers, entered: bounds.end, left: bounds.start, oldest_ms: None }
@@ -159,9 +162,10 @@ impl Shard {
                     }
                     let message = Message::of_topic_record(&record, record.offset);
                     readers.with(id, |reader| {
-                        reader.unacknowledged.insert(record.offset);
+                        let number = readers.deliveries.replace(readers.deliveries.get() + 1);
+                        reader.unacknowledged.insert(number);
                         reader.consumer.push(Delivery {
-                            place: Place { level: 0, offset: record.offset },
+                            place: Place { level: 0, offset: number },
                             redelivered: false,
                             message,
                         });
