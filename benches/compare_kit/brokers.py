@@ -116,7 +116,7 @@ def launched(name: str, millrun: Path, scratch: Path, properties: list[str]) -> 
     if name == "millrun":
         command = [millrun, "serve", "--json", "--data-dir", directory]
         command += ["--kafka", f"127.0.0.1:{port}", "--amqp", "127.0.0.1:0"]
-        command += ["--http", "127.0.0.1:0"]
+        command += ["--http", "127.0.0.1:0", "--group-initial-delay", "0s"]
     elif name.startswith("rabbitmq"):
         command = [ROOT / "benches/peers/rabbitmq", directory, str(port)]
     else:
