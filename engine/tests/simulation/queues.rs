@@ -209,6 +209,8 @@ pub async fn audit(life: &Life) -> Verdict {
         if missing.is_empty() {
             break;
         }
+        // An engine that has failed moves no letters, and a get does not show that. The next life looks again.
+        ask(life, DEAD, Command::Sync).await?;
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
     for &name in &declared {
