@@ -220,3 +220,18 @@ fn many_reads_at_once_share_a_bounded_memory() {
         assert!(!sizes.contains(&0) && sizes.iter().sum::<u64>() < 8 << 20, "{sizes:?}");
     });
 }
+
+#[test]
+fn a_segment_that_ends_before_it_starts_is_a_contradiction() {
+    use millrun_engine::journal::{Append, Piece, Remains};
+
+    let log = millrun_engine::log::LogId(100);
+    let piece = |base, end_offset| Piece {
+        append: Append { log, base, size: 1, end_offset },
+        bytes: vec![0].into(),
+        proven: true,
+    };
+    let outline = |pieces| millrun_engine::log::Outline::new(log, &Remains { pieces, ..Remains::default() }, true);
+    assert!(outline(vec![piece(0, 5), piece(5, 6)]).is_some());
+    assert!(outline(vec![piece(0, 5), piece(5, 0)]).is_none());
+}

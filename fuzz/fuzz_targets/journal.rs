@@ -50,7 +50,10 @@ fn run(input: &mut Unstructured<'_>) -> Result<()> {
             assert!(segment.journalled_from.is_multiple_of(BLOCK));
             assert_eq!(segment.journalled_from + segment.journalled.len() as u64, segment.end.position);
         }
-        assert!(outline.unfinished.is_sorted_by(|a, b| a.end.offset == b.summary.base));
+        // Only what a queue has settled may be missing between two segments.
+        let is_settled = |from, to| from < to && outline.ledger.covers(from..to);
+        let follows = |from, to| from == to || is_settled(from, to);
+        assert!(outline.unfinished.is_sorted_by(|a, b| follows(a.end.offset, b.summary.base)));
     }
     Ok(())
 }

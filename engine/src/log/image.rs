@@ -129,6 +129,9 @@ impl Outline {
             unfinished.last().filter(|previous| previous.end.offset == base)?;
             unfinished.push(Unfinished::new(Summary::empty(base), Index::default(), &[], &pieces)?);
         }
+        if unfinished.iter().any(|segment| segment.end.offset < segment.summary.base) {
+            return None;
+        }
         let mut outline = Self {
             id,
             start: image.start.max(remains.start),
