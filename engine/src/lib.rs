@@ -5,6 +5,7 @@
 // `drop(reply.send(..))` says that nobody need be listening, whatever the reply holds.
 #![allow(dropping_copy_types)]
 
+pub mod access;
 pub mod batch;
 pub mod catalog;
 pub mod clock;

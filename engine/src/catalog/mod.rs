@@ -1,10 +1,11 @@
-//! What exists: topics, queues and the logs that belong to them, exchanges and bindings.
+//! What exists: topics, queues and the logs that belong to them, exchanges, bindings and users.
 //!
 //! A catalog is a value. Cloning it is cheap, so one writer changes a copy while every shard reads the last one.
 
 mod change;
 mod config;
 mod topology;
+mod users;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -17,7 +18,9 @@ pub use config::{
     ConfigError, DEFINITIONS, Definition, Effect, Kind, ONE_COPY, Origin, Overrides, TopicConfig, TopicPolicy,
 };
 pub use topology::Done;
+pub use users::{GRANTS_MAX, USERS_MAX, UserChange, UserError, Users};
 
+use crate::access::User;
 use crate::group::{TopicView, Topics};
 use crate::log::LogId;
 use crate::routing::{self, Topology};
@@ -73,6 +76,9 @@ pub enum Record {
         producers: i64,
     },
     Topology(routing::Record),
+    User(Arc<User>),
+    UserDeleted(Arc<str>),
+    UserSecret(Uuid),
 }
 
 #[derive(Clone, Debug)]
@@ -80,6 +86,7 @@ pub struct Catalog {
     pub cluster: Uuid,
     pub policy: Arc<TopicPolicy>,
     pub topology: Topology,
+    pub users: Users,
     by_name: imbl::OrdMap<Arc<str>, Arc<Topic>>,
     by_id: imbl::OrdMap<Uuid, Arc<Topic>>,
     partitions: usize,
@@ -94,6 +101,7 @@ impl Catalog {
             cluster,
             policy: Arc::new(policy),
             topology: Topology::default(),
+            users: Users::default(),
             by_name,
             by_id,
             partitions: 0,
@@ -142,6 +150,9 @@ impl Catalog {
                 }
             }
             Record::Topology(record) => self.topology.apply(record),
+            Record::User(user) => drop(self.users.by_name.insert(user.name.clone(), user)),
+            Record::UserDeleted(name) => drop(self.users.by_name.remove(&name)),
+            Record::UserSecret(secret) => self.users.secret = Some(secret),
             Record::Used { logs, producers } => {
                 (self.next_log, self.next_producer) = (self.next_log.max(logs), self.next_producer.max(producers));
             }
@@ -152,6 +163,7 @@ impl Catalog {
         let used = Record::Used { logs: self.next_log, producers: self.next_producer };
         [used]
             .into_iter()
+            .chain(self.users.snapshot())
             .chain(self.topics().map(|topic| Record::Topic(topic.record.clone())))
             .chain(self.topology.snapshot().map(Record::Topology))
     }

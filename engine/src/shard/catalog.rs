@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::state::StateLog;
 use super::{Input, Shard, Slot};
-use crate::catalog::{Catalog, Change, Done, Record, Topic, TopicError};
+use crate::catalog::{Catalog, Change, Done, Record, Topic, TopicError, UserChange, UserError};
 use crate::log::Log;
 use crate::routing::{self, Queue, Refusal};
 use crate::{Engine, Error, Stopped};
@@ -78,6 +78,24 @@ impl Shard {
             self.carry_out(&engine, writer, catalog, done).await?;
         }
         Ok(outcome)
+    }
+
+    pub async fn change_user(
+        self: Rc<Self>,
+        engine: Engine,
+        name: String,
+        change: UserChange,
+    ) -> Result<Result<(), UserError>, Stopped> {
+        let mut writer = self.catalog_writer.lock().await;
+        let writer = writer.as_mut().expect("the catalog's owner has its writer");
+        let mut catalog = writer.catalog.clone();
+        let records = match catalog.change_user(&name, change, uuid::Uuid::new_v4()) {
+            Ok(records) => records,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        self.carry_out(&engine, writer, catalog, Done { records, ..Done::default() }).await?;
+        self.shared.users_changed.send_replace(());
+        Ok(Ok(()))
     }
 
     async fn carry_out(

@@ -75,6 +75,7 @@ pub(crate) struct Shared {
     seed: u128,
     pub links: Vec<Link>,
     pub catalog: RwLock<Arc<Catalog>>,
+    pub users_changed: tokio::sync::watch::Sender<()>,
     pub io: OnceLock<&'static str>,
     /// The first write or sync that failed. Nothing is acknowledged after it.
     pub failure: SetOnce<Error>,
@@ -91,7 +92,9 @@ impl Shared {
         let catalog = RwLock::new(Arc::new(Catalog::new(uuid::Uuid::nil(), settings.topics.clone())));
         let directory = Directory::new(&settings.directory);
         let (spare, io, failure) = (spare::Spare::new(&directory), OnceLock::new(), SetOnce::new());
-        (Arc::new(Self { settings, directory, spare, clock, seed, links, catalog, io, failure }), mailboxes)
+        let users_changed = Default::default();
+        let shared = Self { settings, directory, spare, clock, seed, links, catalog, users_changed, io, failure };
+        (Arc::new(shared), mailboxes)
     }
 
     /// Worked out, never stored, so the number of shards may change from one run to the next.

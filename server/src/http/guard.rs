@@ -1,5 +1,7 @@
 //! Who may ask. Everyone knows guest's password, so it is the checks on `Host` and `Origin` that keep a page in the
 //! operator's browser away from a broker on loopback.
+//!
+//! A handler behind this guard takes `Extension(caller): Extension<Caller>`, and asks `caller.check(action, resource)?`.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -11,10 +13,11 @@ use axum::http::{HeaderValue, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
+use millrun_engine::access::{Caller, Denied};
 
 use super::{Refusal, Site};
 
-pub(super) async fn admit(State(site): State<Arc<Site>>, request: Request, next: Next) -> Response {
+pub(super) async fn admit(State(site): State<Arc<Site>>, mut request: Request, next: Next) -> Response {
     let headers = request.headers();
     let host = headers.get(HOST).map_or(&[][..], HeaderValue::as_bytes);
     let is_own = |origin: &HeaderValue| {
@@ -31,7 +34,14 @@ pub(super) async fn admit(State(site): State<Arc<Site>>, request: Request, next:
         let refusal = Refusal(StatusCode::UNAUTHORIZED, "log in as guest, with the password guest".into());
         ([(WWW_AUTHENTICATE, "Basic realm=\"Millrun\"")], refusal).into_response()
     } else {
+        request.extensions_mut().insert(Caller::Anyone);
         next.run(request).await
+    }
+}
+
+impl From<Denied> for Refusal {
+    fn from(denied: Denied) -> Self {
+        Self(StatusCode::FORBIDDEN, denied.to_string())
     }
 }
 
