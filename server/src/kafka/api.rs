@@ -58,6 +58,9 @@ apis! {
     DeleteRecords 0..=2, 2 * MIB => offsets::delete_records;
     InitProducerId 0..=5, 128 * KIB => metadata::init_producer_id;
     OffsetForLeaderEpoch 2..=4, 4 * MIB => offsets::offset_for_leader_epoch;
+    DescribeAcls 1..=3, 128 * KIB => super::acls::describe_acls;
+    CreateAcls 1..=3, MIB => super::acls::create_acls;
+    DeleteAcls 1..=3, MIB => super::acls::delete_acls;
     DescribeConfigs 1..=4, 2 * MIB => configs::describe_configs;
     AlterConfigs 0..=2, 2 * MIB => configs::alter_configs;
     DescribeLogDirs 1..=5, 2 * MIB => cluster::describe_log_dirs;

@@ -1,5 +1,6 @@
 //! The Kafka protocol, for a cluster of one node that leads everything.
 
+mod acls;
 mod api;
 mod cluster;
 mod configs;

@@ -26,6 +26,10 @@ fn every_advertised_version_answers_good_and_bad_requests() {
     let mut client = broker.client();
     for api in APIS {
         for version in api.versions.clone() {
+            if let Some(code) = acls(&mut client, api.key, version) {
+                assert_eq!(code, SecurityDisabled.code());
+                continue;
+            }
             for is_good in [true, false] {
                 let name = format!("{:?}-{version}-{is_good}", api.key);
                 let topic = if is_good { client.create(&name, 1, &[]) } else { Topic::absent() };
@@ -38,6 +42,22 @@ fn every_advertised_version_answers_good_and_bad_requests() {
             }
         }
     }
+}
+
+/// These have no good request.
+fn acls(client: &mut Client, key: ApiKey, version: i16) -> Option<i16> {
+    Some(match key {
+        ApiKey::DescribeAcls => client.call(version, &DescribeAclsRequest::default()).error_code,
+        ApiKey::CreateAcls => {
+            let request = CreateAclsRequest::default().with_creations(vec![Default::default()]);
+            client.call(version, &request).results[0].error_code
+        }
+        ApiKey::DeleteAcls => {
+            let request = DeleteAclsRequest::default().with_filters(vec![Default::default()]);
+            client.call(version, &request).filter_results[0].error_code
+        }
+        _ => return None,
+    })
 }
 
 impl Trial<'_> {
