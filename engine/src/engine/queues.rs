@@ -18,6 +18,18 @@ impl Engine {
         self.on(self.0.shared.owner(CATALOG_LOG), move |shard| shard.change_topology(engine, change)).await?
     }
 
+    /// Makes all of the changes, in order and in one durable step, or none. Then it gives the first `refusals_max`
+    /// that were refused, each with its index.
+    pub async fn change_topology_wholly(
+        &self,
+        changes: Vec<Change>,
+        dry_run: bool,
+        refusals_max: usize,
+    ) -> Result<Vec<(usize, Refusal)>, Stopped> {
+        let (engine, owner) = (self.clone(), self.0.shared.owner(CATALOG_LOG));
+        self.on(owner, move |shard| shard.change_topology_wholly(engine, changes, dry_run, refusals_max)).await?
+    }
+
     /// Returns once the command is in its shard's mailbox, behind earlier calls.
     pub async fn tell_queue(&self, queue: QueueId, command: Command) {
         self.post(self.0.shared.owner(queue.log(0)), move |shard| shard.tell_queue(queue, Input::Command(command)))

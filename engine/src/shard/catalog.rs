@@ -98,6 +98,35 @@ impl Shard {
         Ok(Ok(()))
     }
 
+    pub async fn change_topology_wholly(
+        self: Rc<Self>,
+        engine: Engine,
+        changes: Vec<routing::Change>,
+        dry_run: bool,
+        refusals_max: usize,
+    ) -> Result<Vec<(usize, Refusal)>, Stopped> {
+        let mut writer = self.catalog_writer.lock().await;
+        let writer = writer.as_mut().expect("the catalog's owner has its writer");
+        let (mut catalog, mut done, mut refusals) = (writer.catalog.clone(), Done::default(), Vec::new());
+        for (index, change) in changes.into_iter().enumerate() {
+            let mut next = catalog.clone();
+            match next.change_topology(change, writer.fresh_id(), &mut done) {
+                Ok(_) => catalog = next,
+                Err(refusal) => {
+                    refusals.push((index, refusal));
+                    if refusals.len() >= refusals_max {
+                        break;
+                    }
+                }
+            }
+            tokio::task::consume_budget().await;
+        }
+        if refusals.is_empty() && !dry_run {
+            self.carry_out(&engine, writer, catalog, done).await?;
+        }
+        Ok(refusals)
+    }
+
     async fn carry_out(
         self: &Rc<Self>,
         engine: &Engine,

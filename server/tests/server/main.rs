@@ -3,6 +3,7 @@
 mod admin;
 mod amqp;
 mod connection;
+mod definitions;
 mod docs;
 mod fetch;
 mod harness;

@@ -11,7 +11,7 @@ use crate::http::{GUEST, get};
 const NONE: Value = Value::Null;
 
 /// Takes a method and a path below `/api`. Returns the status and the whole reply.
-fn send(broker: &Broker, request: &str, body: &str) -> (u16, String) {
+pub fn send(broker: &Broker, request: &str, body: &str) -> (u16, String) {
     let (mut socket, mut reply) = (TcpStream::connect(broker.addresses.http).unwrap(), String::new());
     let (request, length) = (request.replacen(' ', " /api", 1), body.len());
     let text = format!("{request} HTTP/1.0\r\nHost: localhost\r\n{GUEST}\r\nContent-Length: {length}\r\n\r\n{body}");
@@ -21,14 +21,14 @@ fn send(broker: &Broker, request: &str, body: &str) -> (u16, String) {
 }
 
 #[track_caller]
-fn expect<const N: usize>(broker: &Broker, steps: [(&str, Value, u16); N]) {
+pub fn expect<const N: usize>(broker: &Broker, steps: [(&str, Value, u16); N]) {
     for (request, body, status) in steps {
         let reply = send(broker, request, &if body.is_null() { String::new() } else { body.to_string() });
         assert_eq!(reply.0, status, "{request} {body}: {}", reply.1);
     }
 }
 
-fn column(broker: &Broker, path: &str, name: &str) -> Value {
+pub fn column(broker: &Broker, path: &str, name: &str) -> Value {
     get(broker, path).as_array().unwrap().iter().map(|row| row[name].clone()).collect()
 }
 
@@ -47,7 +47,6 @@ fn queues_are_declared_listed_and_deleted_with_rabbitmqs_statuses() {
             ("PUT /vhosts/other", NONE, 201),
             ("PUT /vhosts/other", NONE, 204),
             ("PUT /queues/other/q", json!({ "durable": true, "type": "quorum" }), 201),
-            ("GET /queues?page=1", NONE, 400),
         ],
     );
     let queue = get(&broker, "/api/queues/%2F/a%2Fb");
@@ -126,6 +125,26 @@ fn a_binding_is_found_again_by_its_properties_key() {
         ],
     );
     assert_eq!(column(&broker, "/api/bindings/%2F", "destination"), json!(["q"]));
+    assert_eq!(get(&broker, "/api/exchanges/%2F/x/bindings/source"), json!([]));
+}
+
+#[test]
+fn lists_are_filtered_sorted_and_paged() {
+    let broker = Broker::start();
+    for (name, length) in [("a.1", 10), ("a.2", 9), ("ab3", 1), ("z", 5)] {
+        let body = json!({ "arguments": { "x-max-length": length } });
+        expect(&broker, [(&format!("PUT /queues/%2F/{name}"), body, 201)]);
+    }
+    let names = |query: &str| column(&broker, &format!("/api/queues?{query}"), "name");
+    assert_eq!(names("sort=arguments.x-max-length&sort_reverse=true"), json!(["a.1", "a.2", "z", "ab3"]));
+    assert_eq!(names("name=A."), json!(["a.1", "a.2"]));
+    let page = get(&broker, "/api/queues?name=A.&use_regex=true&page=2&page_size=2");
+    let counts = ["item_count", "filtered_count", "total_count", "page_count"].map(|count| &page[count]);
+    assert_eq!(json!([page["items"][0]["name"], counts]), json!(["ab3", [1, 3, 4, 2]]));
+    assert_eq!(get(&broker, "/api/queues?name=none&page=1")["items"], json!([]));
+    for query in ["page=0", "page=2", "page=1&page_size=0", "page=x", "name=(&use_regex=true"] {
+        expect(&broker, [(&format!("GET /queues?{query}"), NONE, 400)]);
+    }
 }
 
 #[test]

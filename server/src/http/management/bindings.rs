@@ -1,4 +1,5 @@
 //! `/api/bindings`, and the bindings of one queue or exchange. The default exchange's implied ones are listed too.
+//! As in RabbitMQ, what does not exist has an empty list.
 
 use std::sync::Arc;
 
@@ -14,7 +15,7 @@ use siphasher::sip::SipHasher13;
 
 use super::exchanges::{self, real_name};
 use super::fields::Fields;
-use super::{Named, Outcome, Scope, queues, vhost};
+use super::{Named, Outcome, Scope, vhost};
 use crate::http::{Refusal, Reply, Site};
 use crate::report::{self, table_to_json};
 
@@ -97,7 +98,7 @@ fn properties_key(binding: &Binding) -> String {
     format!("{key}~{:016x}", SipHasher13::new().hash(&Table::from_iter(arguments).to_bytes()))
 }
 
-fn describe(vhost: &str, binding: &Binding) -> report::Binding {
+pub(super) fn describe(vhost: &str, binding: &Binding) -> report::Binding {
     let (destination_type, destination) = match &binding.destination {
         Destination::Queue(name) => ("queue", name),
         Destination::Exchange(name) => ("exchange", name),
@@ -127,42 +128,39 @@ pub(super) async fn list(State(site): State<Arc<Site>>, Path(scope): Path<Scope>
 }
 
 pub(super) async fn to_queue(State(site): State<Arc<Site>>, Path(at): Path<Named>) -> Rows {
-    let topology = site.topology();
-    let destination = Destination::Queue(queues::find(&topology, &at)?.name.clone());
-    rows(&at.vhost, &leading_to(vhost(&topology, &at.vhost)?, &destination))
+    rows(&at.vhost, &leading_to(vhost(&site.topology(), &at.vhost)?, &Destination::Queue(at.name)))
 }
 
 pub(super) async fn to_exchange(State(site): State<Arc<Site>>, Path(at): Path<Named>) -> Rows {
-    let topology = site.topology();
-    let destination = Destination::Exchange(exchanges::find(&topology, &at)?.name.clone());
-    rows(&at.vhost, &leading_to(vhost(&topology, &at.vhost)?, &destination))
+    rows(&at.vhost, &leading_to(vhost(&site.topology(), &at.vhost)?, &Destination::Exchange(real_name(&at.name))))
 }
 
 pub(super) async fn from_exchange(State(site): State<Arc<Site>>, Path(at): Path<Named>) -> Rows {
     let topology = site.topology();
-    rows(&at.vhost, &leading_from(vhost(&topology, &at.vhost)?, exchanges::find(&topology, &at)?))
+    let (vhost, source) = (vhost(&topology, &at.vhost)?, exchanges::find(&topology, &at));
+    rows(&at.vhost, &source.map(|source| leading_from(vhost, source)).unwrap_or_default())
 }
 
 pub(super) async fn between(State(site): State<Arc<Site>>, Path(ends): Path<Ends>) -> Rows {
-    rows(&ends.vhost, &ends.all(&site.topology())?)
+    rows(&ends.vhost, &ends.all(&site.topology()).unwrap_or_default())
 }
 
 pub(super) async fn show(State(site): State<Arc<Site>>, Path(ends): Path<Ends>) -> Reply<report::Binding> {
     Ok(Json(describe(&ends.vhost, &ends.one(&site.topology())?)))
 }
 
+pub(super) fn read(source: Arc<str>, destination: Destination, mut body: Fields) -> Result<Binding, Refusal> {
+    let key = body.optional::<String>("routing_key")?.unwrap_or_default().into();
+    let binding = Binding { source, destination, key, arguments: body.table("arguments")? };
+    body.finish().map(|()| binding)
+}
+
 pub(super) async fn bind(
     State(site): State<Arc<Site>>,
     Path(ends): Path<Ends>,
-    mut body: Fields,
+    body: Fields,
 ) -> Result<impl IntoResponse, Refusal> {
-    let binding = Binding {
-        source: real_name(&ends.source),
-        destination: ends.destination(),
-        key: body.optional::<String>("routing_key")?.unwrap_or_default().into(),
-        arguments: body.table("arguments")?,
-    };
-    body.finish()?;
+    let binding = read(real_name(&ends.source), ends.destination(), body)?;
     // Relative to the request's own path.
     let segments = [&*ends.destination, &properties_key(&binding)];
     let location = segments.map(|segment| percent_encode(segment.as_bytes(), QUOTED).to_string()).join("/");

@@ -42,8 +42,12 @@ pub(super) async fn show(State(site): State<Arc<Site>>, Path(at): Path<Named>) -
     find(&site.topology(), &at).map(describe).map(Json)
 }
 
-pub(super) async fn declare(State(site): State<Arc<Site>>, Path(at): Path<Named>, mut body: Fields) -> Outcome {
+pub(super) async fn declare(State(site): State<Arc<Site>>, Path(at): Path<Named>, body: Fields) -> Outcome {
     let is_new = find(&site.topology(), &at).is_err();
+    site.change(Change::DeclareExchange(read(at, body)?), is_new).await
+}
+
+pub(super) fn read(at: Named, mut body: Fields) -> Result<ExchangeRecord, Refusal> {
     let exchange = ExchangeRecord {
         vhost: at.vhost,
         name: real_name(&at.name),
@@ -53,8 +57,7 @@ pub(super) async fn declare(State(site): State<Arc<Site>>, Path(at): Path<Named>
         internal: body.flag("internal")?,
         arguments: body.table("arguments")?,
     };
-    body.finish()?;
-    site.change(Change::DeclareExchange(exchange), is_new).await
+    body.finish().map(|()| exchange)
 }
 
 pub(super) async fn delete(

@@ -12,7 +12,7 @@ use crate::report::{Object, table_from_json};
 /// Clients send back what they were given. The path says all this, and there is only one node.
 const REDUNDANT: [&str; 7] = ["vhost", "name", "node", "source", "destination", "destination_type", "properties_key"];
 
-pub(super) struct Fields(Object);
+pub(super) struct Fields(pub Object);
 
 impl<S: Sync + Send> FromRequest<S> for Fields {
     type Rejection = Refusal;
@@ -29,7 +29,7 @@ impl<S: Sync + Send> FromRequest<S> for Fields {
     }
 }
 
-fn is_blank(value: &Value) -> bool {
+pub(super) fn is_blank(value: &Value) -> bool {
     match value {
         Value::Null | Value::Bool(false) => true,
         Value::String(text) => text.is_empty(),

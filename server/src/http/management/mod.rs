@@ -1,8 +1,10 @@
 //! RabbitMQ's management API, with its paths and status codes. A change is answered once it is durable.
 
 mod bindings;
+mod definitions;
 mod exchanges;
 mod fields;
+mod paging;
 mod policies;
 pub(super) mod queues;
 mod vhosts;
@@ -10,19 +12,14 @@ mod vhosts;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::Request;
 use axum::http::StatusCode;
-use axum::middleware::{self, Next};
-use axum::response::Response;
+use axum::middleware;
 use axum::routing::{delete, get};
 use millrun_engine::queue;
 use millrun_engine::routing::{self, Change, RefusalKind, Topology, Vhost};
 use serde::Deserialize;
 
 use super::{Refusal, Site};
-
-/// These would change which rows a list has, or their order, so it will not do to pass over them.
-const UNSUPPORTED_PARAMETERS: [&str; 6] = ["page", "page_size", "name", "use_regex", "sort", "sort_reverse"];
 
 type Outcome = Result<StatusCode, Refusal>;
 
@@ -48,15 +45,8 @@ pub(super) fn routes() -> Router<Arc<Site>> {
         .route("/api/policies", get(policies::list))
         .route("/api/policies/{vhost}", get(policies::list))
         .route("/api/policies/{vhost}/{name}", get(policies::show).put(policies::set).delete(policies::delete))
-        .route_layer(middleware::from_fn(refuse_paging))
-}
-
-async fn refuse_paging(request: Request, next: Next) -> Result<Response, Refusal> {
-    let mut names = request.uri().query().unwrap_or_default().split('&').filter_map(|pair| pair.split('=').next());
-    if let Some(name) = names.find(|name| UNSUPPORTED_PARAMETERS.contains(name)) {
-        return Err(Refusal::bad(format!("`{name}` is not supported: lists come whole, in order of name")));
-    }
-    Ok(next.run(request).await)
+        .merge(definitions::routes())
+        .route_layer(middleware::from_fn(paging::arrange))
 }
 
 /// One virtual host, or all.

@@ -15,7 +15,7 @@ fn find<'a>(topology: &'a Topology, at: &Named) -> Result<&'a Policy, Refusal> {
     vhost(topology, &at.vhost)?.policy(&at.name).ok_or_else(|| Refusal::no_such("policy", &at.name))
 }
 
-fn describe(vhost: &str, policy: &Policy) -> report::Policy {
+pub(super) fn describe(vhost: &str, policy: &Policy) -> report::Policy {
     report::Policy {
         vhost: vhost.into(),
         name: policy.name.to_string(),
@@ -36,8 +36,12 @@ pub(super) async fn show(State(site): State<Arc<Site>>, Path(at): Path<Named>) -
     Ok(Json(describe(&at.vhost, find(&site.topology(), &at)?)))
 }
 
-pub(super) async fn set(State(site): State<Arc<Site>>, Path(at): Path<Named>, mut body: Fields) -> Outcome {
+pub(super) async fn set(State(site): State<Arc<Site>>, Path(at): Path<Named>, body: Fields) -> Outcome {
     let is_new = find(&site.topology(), &at).is_err();
+    site.change(read(at, body)?, is_new).await
+}
+
+pub(super) fn read(at: Named, mut body: Fields) -> Result<Change, Refusal> {
     let policy = Policy {
         name: at.name,
         pattern: body.required("pattern")?,
@@ -45,8 +49,7 @@ pub(super) async fn set(State(site): State<Arc<Site>>, Path(at): Path<Named>, mu
         priority: body.optional("priority")?.unwrap_or(0),
         definition: body.table("definition")?,
     };
-    body.finish()?;
-    site.change(Change::SetPolicy { vhost: at.vhost, policy }, is_new).await
+    body.finish().map(|()| Change::SetPolicy { vhost: at.vhost, policy })
 }
 
 pub(super) async fn delete(State(site): State<Arc<Site>>, Path(at): Path<Named>) -> Outcome {

@@ -19,7 +19,7 @@ use crate::report::{self, Backlog, Counts, Lag, MessageStats, Rate, table_to_jso
 
 /// Enough to hide the trips to the shards, and few enough to leave room in their mailboxes for clients.
 const ASKED_AT_ONCE: usize = 128;
-const KIND_ARGUMENT: &str = "x-queue-type";
+pub(super) const KIND_ARGUMENT: &str = "x-queue-type";
 
 /// A queue that cannot be read has no status.
 type Inspected = (Arc<Queue>, Option<Status>);
@@ -121,8 +121,13 @@ pub(super) async fn show(State(site): State<Arc<Site>>, Path(at): Path<Named>) -
     Ok(Json(describe(&site, &topology, inspected)))
 }
 
-pub(super) async fn declare(State(site): State<Arc<Site>>, Path(at): Path<Named>, mut body: Fields) -> Outcome {
-    let (is_new, mut arguments) = (find(&site.topology(), &at).is_err(), body.table("arguments")?);
+pub(super) async fn declare(State(site): State<Arc<Site>>, Path(at): Path<Named>, body: Fields) -> Outcome {
+    let is_new = find(&site.topology(), &at).is_err();
+    site.change(Change::DeclareQueue(read(at, body)?), is_new).await
+}
+
+pub(super) fn read(Named { vhost, name }: Named, mut body: Fields) -> Result<Declaration, Refusal> {
+    let mut arguments = body.table("arguments")?;
     if let Some(kind) = body.optional::<String>("type")?.filter(|kind| !kind.is_empty()).map(Value::text) {
         if arguments.get(KIND_ARGUMENT).is_some_and(|other| *other != kind) {
             return Err(Refusal::bad(format!("`type` and `{KIND_ARGUMENT}` disagree")));
@@ -131,9 +136,7 @@ pub(super) async fn declare(State(site): State<Arc<Site>>, Path(at): Path<Named>
     }
     let (durable, auto_delete) = (body.flag("durable")?, body.flag("auto_delete")?);
     body.finish()?;
-    let Named { vhost, name } = at;
-    let declaration = Declaration { vhost, name, durable, auto_delete, arguments, ..Declaration::default() };
-    site.change(Change::DeclareQueue(declaration), is_new).await
+    Ok(Declaration { vhost, name, durable, auto_delete, arguments, ..Declaration::default() })
 }
 
 pub(super) async fn delete(

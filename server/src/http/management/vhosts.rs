@@ -28,13 +28,21 @@ pub(super) async fn show(State(site): State<Arc<Site>>, Path(name): Path<String>
     describe(&site, vhost(&site.topology(), &name)?).await.map(Json)
 }
 
-pub(super) async fn create(State(site): State<Arc<Site>>, Path(name): Path<Arc<str>>, mut body: Fields) -> Outcome {
-    if body.optional::<String>("default_queue_type")?.is_some_and(|kind| !matches!(&*kind, "" | "classic")) {
-        return Err(Refusal::bad("`default_queue_type` can only be classic"));
-    }
-    body.finish()?;
+pub(super) async fn create(State(site): State<Arc<Site>>, Path(name): Path<Arc<str>>, body: Fields) -> Outcome {
+    check_settings(body)?;
     let is_new = site.topology().vhost(&name).is_none();
     site.change(Change::CreateVhost(name), is_new).await
+}
+
+/// A virtual host has none but its name.
+pub(super) fn check_settings(mut body: Fields) -> Result<(), Refusal> {
+    if body
+        .optional::<String>("default_queue_type")?
+        .is_some_and(|kind| !matches!(&*kind, "" | "classic" | "undefined"))
+    {
+        return Err(Refusal::bad("`default_queue_type` can only be classic"));
+    }
+    body.finish()
 }
 
 pub(super) async fn delete(State(site): State<Arc<Site>>, Path(name): Path<Arc<str>>) -> Outcome {
