@@ -36,15 +36,11 @@
       <artifactId>connect-json</artifactId>
       <version>${kafka.version}</version>
     </dependency>
+    <!-- The newest that Maven offers. It uses only Connect's public API. -->
     <dependency>
       <groupId>org.apache.kafka</groupId>
       <artifactId>connect-file</artifactId>
-      <version>${kafka.version}</version>
-    </dependency>
-    <dependency>
-      <groupId>org.apache.kafka</groupId>
-      <artifactId>connect-mirror</artifactId>
-      <version>${kafka.version}</version>
+      <version>4.3.1</version>
     </dependency>
     <!-- Kafka's poms leave out the logging backend that its tarball ships. -->
     <dependency>
