@@ -15,6 +15,7 @@ mod engine;
 mod error;
 pub mod group;
 pub mod journal;
+pub mod latency;
 pub mod log;
 pub mod message;
 pub mod offline;
@@ -25,7 +26,7 @@ mod settings;
 mod shard;
 mod threads;
 
-pub use engine::{Appended, Engine, Pending};
+pub use engine::{Appended, Browsed, Browsing, Engine, Pending, SentBack};
 pub use error::{Damage, Error, Stopped};
 pub use settings::{Io, Settings, Tuning};
 pub use shard::{Chunk, Fetched, Located, ReadError, Seek, Status, Usage, Want, Watch, decode_records, group_log};

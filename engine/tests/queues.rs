@@ -1,5 +1,8 @@
 //! What queues cost in memory and on disk, on a simulated machine.
 
+#[path = "queues/tending.rs"]
+mod tending;
+
 use std::sync::Arc;
 use std::time::Duration;
 

@@ -1,6 +1,8 @@
 //! The handle through which any thread uses the engine. Each call sends one message to each shard that it involves.
 
+mod browse;
 mod queues;
+mod send_back;
 mod users;
 
 use std::rc::Rc;
@@ -10,12 +12,15 @@ use std::sync::{Arc, Mutex};
 use bytes::Bytes;
 use tokio::sync::{Semaphore, oneshot};
 
+pub use self::browse::{Browsed, Browsing};
+pub use self::send_back::SentBack;
 use crate::batch::{self, Invalid, Malformed, Rules, Valid};
 use crate::catalog::{CATALOG_LOG, Catalog, Change, GROUP_LOGS, Topic, TopicError};
 use crate::clock::Clock;
 use crate::disk::sim::Machine;
 use crate::disk::{File, Os, Volume};
 use crate::group::{Answer, Request};
+use crate::latency::Latencies;
 use crate::log::{AppendError, Bounds, LogId};
 use crate::shard::{Fetched, Located, Mail, ReadError, Seek, Shard, Shared, Status, Usage, Want, Watch, group_log};
 use crate::{Error, Settings, Stopped, threads};
@@ -153,6 +158,11 @@ impl Engine {
 
     pub fn usage(&self) -> Usage {
         self.0.shared.usage()
+    }
+
+    /// How long each shard's commits have taken to become durable, since the start.
+    pub fn commit_latencies(&self) -> Vec<Latencies> {
+        self.0.shared.links.iter().map(|link| Latencies::from_iter([&link.commit_times])).collect()
     }
 
     pub fn catalog(&self) -> Arc<Catalog> {

@@ -110,6 +110,19 @@ fn counted_again(death: EncodedTable<'_>) -> Table {
     fields.collect()
 }
 
+/// The queue in which a dead letter last died, and the message with the exchange and routing key that it had there.
+/// It keeps its history.
+pub fn revived(letter: &Message) -> Option<(&str, Message)> {
+    let properties = letter.properties();
+    let death = deaths(&properties).next()?;
+    let text = |field| death.get(field)?.as_text();
+    let routing_key = death.get("routing-keys")?.as_array()?.next()?.as_text()?;
+    let parts = Parts { exchange: text("exchange")?, routing_key, ..letter.parts() };
+    let mut headers = properties.header_table();
+    headers.remove("x-delivery-count");
+    Some((str::from_utf8(text("queue")?).ok()?, Message::rebuilt(parts, &properties, &headers)))
+}
+
 /// Whether a dead letter has been in `queue` before and no consumer has rejected it since, so that it would go round
 /// for ever. The properties are those of what [`dead_letter`] returned.
 pub fn would_cycle(properties: &Properties<'_>, queue: &str) -> bool {

@@ -12,7 +12,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-pub use death::{Reason, dead_letter, without_bcc, would_cycle};
+pub use death::{Reason, dead_letter, revived, without_bcc, would_cycle};
 pub use encoded::{EncodedTable, EncodedValue, Malformed, NESTING_MAX};
 pub use properties::{EXPIRY_MS_MAX, Properties, Unacceptable};
 pub use table::{SHORT_BYTES_MAX, Table, Value};

@@ -17,6 +17,13 @@ pub struct Place {
     pub offset: u64,
 }
 
+impl Place {
+    /// Orders places by falling priority, and then by age.
+    pub(crate) fn turn(self) -> (std::cmp::Reverse<u8>, u64) {
+        (std::cmp::Reverse(self.level), self.offset)
+    }
+}
+
 /// Whoever holds unacknowledged messages: an AMQP channel. The caller makes it unique within the run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Holder(pub u64);
@@ -110,6 +117,8 @@ pub enum Verdict {
     Ack,
     /// Back to its place in the queue.
     Requeue,
+    /// The same, without counting towards a delivery limit.
+    Restore,
     /// To the dead-letter exchange, if there is one.
     Reject,
 }
@@ -170,6 +179,12 @@ pub enum Command {
         is_use: bool,
         with_oldest: bool,
         reply: Reply<Status>,
+    },
+    /// The places of ready messages, by falling priority and then in order. Answered once they can be read.
+    Survey {
+        from: Option<Place>,
+        count: usize,
+        reply: Reply<Vec<Place>>,
     },
     /// Both answer, durably, with the number of ready messages that went.
     Purge(Reply<u64>),

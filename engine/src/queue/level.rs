@@ -66,6 +66,13 @@ impl Level {
         self.returned.first().copied().or((self.cursor < self.end).then_some(self.cursor))
     }
 
+    /// The offsets of the ready messages from `from` on, in order.
+    pub fn ready_from(&self, from: u64) -> impl Iterator<Item = u64> {
+        let starts = [self.cursor].into_iter().chain(self.skips.iter().map(|skip| skip.end));
+        let ends = self.skips.iter().map(|skip| skip.start).chain([self.end]);
+        self.returned.range(from..).copied().chain(starts.zip(ends).flat_map(move |(start, end)| start.max(from)..end))
+    }
+
     /// Whether a ready message may have been delivered before.
     pub fn is_seen(&self, offset: u64) -> bool {
         offset < self.cursor.max(self.recovered_end)

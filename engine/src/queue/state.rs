@@ -133,6 +133,15 @@ impl State {
         self.levels.iter().filter_map(|(&level, ready)| Some(Place { level, offset: ready.head()? }))
     }
 
+    /// The ready messages from `from` on, by falling priority and then in order.
+    pub fn ready_from(&self, from: Option<Place>) -> impl Iterator<Item = Place> {
+        let from = from.unwrap_or(Place { level: u8::MAX, offset: 0 });
+        self.levels.range(..=from.level).rev().flat_map(move |(&level, ready)| {
+            let start = if level == from.level { from.offset } else { 0 };
+            ready.ready_from(start).map(move |offset| Place { level, offset })
+        })
+    }
+
     /// The message whose turn it is. A quorum queue lets a normal one through after every two urgent ones.
     fn next(&self) -> Option<Place> {
         if self.queue.rules.two_levels && self.urgent_run >= 2 { self.heads().next() } else { self.heads().last() }
@@ -254,7 +263,9 @@ impl State {
                 Verdict::Ack => self.finish(place, body_bytes.into()),
                 Verdict::Reject => self.doom(place, Reason::Rejected, body_bytes),
                 Verdict::Requeue if self.count_return(place) => self.doom(place, Reason::DeliveryLimit, body_bytes),
-                Verdict::Requeue => self.level(place.level).give_back(place.offset, body_bytes.into()),
+                Verdict::Requeue | Verdict::Restore => {
+                    self.level(place.level).give_back(place.offset, body_bytes.into())
+                }
             }
         }
     }

@@ -186,6 +186,7 @@ impl Shard {
     }
 
     async fn commit(self: &Rc<Self>, journal: &mut Writer) -> Result<(), Stopped> {
+        let started = tokio::time::Instant::now();
         let ends_checkpoint = self.advance_checkpoint(journal);
         let Pending { dirty, entries, entry_bytes, waiters, .. } = self.commits.next.take();
         self.commits.in_flight.replace(Some(waiters));
@@ -219,6 +220,7 @@ impl Shard {
         if is_seal {
             self.commits.sealed.set(self.commits.count.get());
         } else {
+            self.link().commit_times.record(started.elapsed());
             self.commits.unsealed.notify_one();
         }
         self.commits.in_flight.take().into_iter().flatten().for_each(|waiter| waiter());

@@ -64,6 +64,7 @@ pub(crate) struct Link {
     pub throttled: AtomicBool,
     pub unthrottled: Notify,
     pub usage: space::Gauges,
+    pub commit_times: crate::latency::Histogram,
 }
 
 /// What all shards have in common.
@@ -85,8 +86,8 @@ impl Shared {
     pub fn new(settings: Settings, clock: Clock, seed: u128) -> (Arc<Self>, Vec<Mailbox>) {
         let link = |_| {
             let (mailbox, inbox) = mpsc::channel(MAILBOX_MESSAGES);
-            let (throttled, unthrottled, usage) = Default::default();
-            (Link { mailbox, throttled, unthrottled, usage }, inbox)
+            let (throttled, unthrottled, usage, commit_times) = Default::default();
+            (Link { mailbox, throttled, unthrottled, usage, commit_times }, inbox)
         };
         let (links, mailboxes) = settings.cores.iter().map(link).unzip();
         let catalog = RwLock::new(Arc::new(Catalog::new(uuid::Uuid::nil(), settings.topics.clone())));

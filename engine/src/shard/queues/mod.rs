@@ -185,6 +185,10 @@ impl Shard {
             Command::Get(holder, reply) => state().get((holder, reply), now_ms),
             Command::Settle(holder, places, verdict) => state().settle(holder, &places, verdict),
             Command::Sync(reply) => self.answer_durably(reply, ()),
+            Command::Survey { from, count, reply } => {
+                let places = state().ready_from(from).take(count).collect();
+                return self.answer_durably(reply, places);
+            }
             Command::Cancel(id) => {
                 let gone = state().unsubscribe(|other| other == id, now_ms);
                 self.drive(host, now_ms).await;
@@ -339,6 +343,7 @@ fn refuse(input: Input, why: Refusal) {
         Command::Purge(reply) | Command::Delete { reply, .. } => drop(reply.send(Err(why))),
         Command::Get(_, reply) => drop(reply.send(Err(why))),
         Command::Inspect { reply, .. } => drop(reply.send(Err(why))),
+        Command::Survey { reply, .. } => drop(reply.send(Err(why))),
         Command::Cancel(_) | Command::Credit(..) | Command::Settle(..) => {}
     }
 }

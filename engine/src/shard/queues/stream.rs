@@ -91,7 +91,9 @@ impl Shard {
             Command::Delete { if_unused, if_empty, reply } => {
                 self.delete_if(host, self.stream_status(host, log).await, if_unused, if_empty, reply).await;
             }
-            Command::Get(..) | Command::Purge(_) => super::refuse(super::Input::Command(command), Refusal::IsStream),
+            Command::Get(..) | Command::Purge(_) | Command::Survey { .. } => {
+                super::refuse(super::Input::Command(command), Refusal::IsStream)
+            }
         }
     }
 
