@@ -29,7 +29,7 @@ pub struct Args {
     /// The broker to drive [default: start one in a temporary directory]
     #[arg(long, value_name = "ADDR", group = "address")]
     pub kafka: Option<String>,
-    /// The same for the queue and backlog workloads: amqp://[USER:PASSWORD@]HOST[:PORT][/VHOST]
+    /// The same for the AMQP workloads: amqp://[USER:PASSWORD@]HOST[:PORT][/VHOST]
     #[arg(long, value_name = "URL", group = "address")]
     pub amqp: Option<String>,
     /// Report this local process's CPU as the broker's
@@ -132,10 +132,13 @@ pub struct GroupArgs {
     /// rebalance: the group protocol [default: classic]
     #[arg(long)]
     pub protocol: Option<Protocol>,
+    /// exactly-once: records in each transaction [default: 100]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub commit_every: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, ValueEnum)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 pub enum Workload {
     /// 1 KiB messages, 256 KiB batches, 16 partitions, 8 producers
     Bulk,
@@ -149,6 +152,8 @@ pub enum Workload {
     Pipeline,
     /// Typical, while a consumer reads a cold 2 GiB backlog
     Drain,
+    /// 32 processors read, write and commit 100 messages of 1 KiB in each transaction
+    ExactlyOnce,
     /// Offset commits a second, from 32 groups, of 8 partitions each
     Commits,
     /// The time for 100 members to share out 1,000 partitions
@@ -157,6 +162,10 @@ pub enum Workload {
     Queue,
     /// AMQP: ten million such messages, queued and then drained
     Backlog,
+    /// AMQP: such messages through a topic exchange with 1,000 wildcard bindings, each to 5 of 100 queues
+    Routed,
+    /// AMQP: one transient request and its reply at a time
+    Rpc,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, ValueEnum)]

@@ -29,6 +29,8 @@ pub struct BrokerCpu {
     pub messages_per_machine_second: Option<f64>,
     /// How long the broker took to come to rest afterwards; none if it did not.
     pub rest_after_seconds: Option<f64>,
+    #[serde(skip)]
+    pub peak_resident_bytes: u64,
 }
 
 pub struct Meter {
@@ -59,6 +61,7 @@ impl Meter {
             machine_seconds,
             messages_per_machine_second: rate(machine_seconds),
             rest_after_seconds,
+            peak_resident_bytes: peak_resident_bytes(pid)?,
         };
         Ok(Cpu { generator_seconds, broker: Some(broker) })
     }
@@ -88,7 +91,7 @@ pub fn process_seconds(pid: u32) -> Result<f64> {
 }
 
 /// The most memory that a process has had resident since it started.
-pub fn peak_resident_bytes(pid: u32) -> Result<u64> {
+fn peak_resident_bytes(pid: u32) -> Result<u64> {
     let status = std::fs::read(format!("/proc/{pid}/status")).with_context(|| format!("process {pid} has ended"))?;
     let kib = |line: &str| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse::<u64>().ok();
     Ok(String::from_utf8_lossy(&status).lines().find_map(kib).context("/proc has an unfamiliar format")? << 10)

@@ -9,6 +9,7 @@ mod commits;
 mod consumer;
 mod cpu;
 mod deck;
+mod exactly_once;
 mod host;
 mod messages;
 mod phase;
@@ -49,14 +50,17 @@ struct Bench<'a> {
 #[derive(Default)]
 struct Made {
     broker: Option<OwnBroker>,
-    topic: bool,
+    topics: Vec<String>,
     queues: bool,
 }
 
 pub fn run(args: Args, output: Output) -> Result<()> {
     let plan = Plan::new(&args)?;
     // What can be wrong with the arguments comes out before anything is started.
-    let dealer = if let Plan::Messages(load) = &plan { Some(Dealer::new(load)?) } else { None };
+    let dealer = match &plan {
+        Plan::Messages(load) | Plan::ExactlyOnce { input: load, .. } => Some(Dealer::new(load)?),
+        _ => None,
+    };
     args.broker_pid.map(cpu::process_seconds).transpose()?;
     refuse(args.messages.evict.as_ref().is_some_and(|path| !path.is_dir()), "--evict takes a directory")?;
 
@@ -65,8 +69,9 @@ pub fn run(args: Args, output: Output) -> Result<()> {
     let report = runtime.block_on(async {
         let (mut signals, mut made) = (Signals::catch().context("could not catch signals")?, Made::default());
         let outcome = signals.or(measure(&args, &plan, dealer.as_ref(), &topic, &mut made)).await;
-        if let (Some(address), true) = (&args.kafka, made.topic && !args.keep) {
-            let delete = async { Ok(Cluster::connect(address).await?.delete_topic(&topic).await?) };
+        for topic in &made.topics {
+            let (Some(address), false) = (&args.kafka, args.keep) else { break };
+            let delete = async { Ok(Cluster::connect(address).await?.delete_topic(topic).await?) };
             if let Err(failure) = signals.or(delete).await {
                 eprintln!("millrun: the topic {topic} was left behind: {failure}");
             }
@@ -77,7 +82,7 @@ pub fn run(args: Args, output: Output) -> Result<()> {
             eprintln!("millrun: the queues {topic}-* were left behind: {failure}");
         }
         match (outcome, &mut made.broker) {
-            (Err(Failure::Failed(error)), Some(broker)) if made.topic || made.queues => {
+            (Err(Failure::Failed(error)), Some(broker)) if !made.topics.is_empty() || made.queues => {
                 Err(anyhow!("{error:#}\nThe broker's log:\n{}", broker.log()).into())
             }
             (outcome, _) => outcome,
@@ -106,18 +111,22 @@ async fn measure<'a>(
         Some(address) => Broker { kafka: address.clone(), ..Broker::default() },
         None => made.broker.insert(OwnBroker::spawn()?).ready().await?,
     };
-    let topic = find_or_create(&broker.kafka, name, args, plan, &mut made.topic).await?;
+    let topic = find_or_create(&broker.kafka, name, args, plan, &mut made.topics).await?;
     let (own, has_backlog) = (made.broker.as_ref(), matches!(plan, Plan::Messages(load) if load.backlog.is_some()));
     let bench = Bench {
         args,
         address: &broker.kafka,
         topic,
-        is_new: made.topic,
+        is_new: !made.topics.is_empty(),
         broker_pid: own.map(OwnBroker::pid).or(args.broker_pid),
         evict: own.filter(|_| has_backlog).map(OwnBroker::directory).or(args.messages.evict.as_deref()),
     };
     let measured = match *plan {
         Plan::Messages(ref load) => messages::run(&bench, load, dealer.expect("made for this plan")).await?,
+        Plan::ExactlyOnce { commit_every, ref input } => {
+            let output = find_or_create(bench.address, &format!("{name}-out"), args, plan, &mut made.topics).await?;
+            exactly_once::run(&bench, &output, input, dealer.expect("made for this plan"), commit_every).await?
+        }
         Plan::Commits { groups, in_flight } => commits::run(&bench, groups, in_flight).await?,
         Plan::Rebalance { members, protocol } => rebalance::run(&bench, members, protocol).await?,
         Plan::Queue(_) => unreachable!("measured above"),
@@ -126,7 +135,7 @@ async fn measure<'a>(
     Ok(Report { workload: args.workload, broker, topic: Some(name), partitions, settings: plan, measured })
 }
 
-async fn find_or_create(address: &str, name: &str, args: &Args, plan: &Plan, made: &mut bool) -> Result<Topic> {
+async fn find_or_create(address: &str, name: &str, args: &Args, plan: &Plan, made: &mut Vec<String>) -> Result<Topic> {
     let (mut cluster, configs) = (Cluster::connect(address).await?, plan.topic_configs(args));
     match cluster.topic(name).await {
         Err(error) if error.refusal() == Some(ResponseError::UnknownTopicOrPartition) => {}
@@ -137,9 +146,9 @@ async fn find_or_create(address: &str, name: &str, args: &Args, plan: &Plan, mad
             return Ok(topic);
         }
     }
-    // Set first, so that an interruption now still removes the topic.
-    *made = true;
-    cluster.create_topic(name, plan::partitions(args) as i32, &configs).await.inspect_err(|_| *made = false)?;
+    // Noted first, so that an interruption now still removes the topic.
+    made.push(name.into());
+    cluster.create_topic(name, plan::partitions(args) as i32, &configs).await.inspect_err(|_| drop(made.pop()))?;
     let topic = patiently(async || cluster.topic(name).await).await?;
     topic.offsets(LATEST).await?;
     Ok(topic)

@@ -23,6 +23,7 @@ const SYSTEM_LOGS: [&str; 5] =
 pub enum Plan {
     Messages(Load),
     Queue(QueueLoad),
+    ExactlyOnce { commit_every: u32, input: Load },
     Commits { groups: u32, in_flight: u32 },
     Rebalance { members: u32, protocol: Protocol },
 }
@@ -57,17 +58,20 @@ impl Plan {
         let (workload, groups) = (args.workload, &args.groups);
         let rebalances = workload == Workload::Rebalance;
         refuse(args.duration().is_zero(), "--duration must be more than 0")?;
-        if matches!(workload, Workload::Queue | Workload::Backlog) {
+        if matches!(workload, Workload::Queue | Workload::Backlog | Workload::Routed | Workload::Rpc) {
             return QueueLoad::new(args).map(Self::Queue);
         }
         let has_queues = args.amqp.is_some() || args.queues != QueueArgs::default();
-        refuse(has_queues, "--amqp, --queue-type, --queues and --count are for the queue and backlog workloads")?;
+        refuse(has_queues, "--amqp and the flags for queues are for the AMQP workloads")?;
         refuse(args.in_flight > Some(5), "--in-flight goes up to 5 for Kafka")?;
         refuse(groups.groups.is_some() && workload != Workload::Commits, "--groups is for the commits workload")?;
         let has_members = groups.members.is_some() || groups.protocol.is_some();
         refuse(has_members && !rebalances, "--members and --protocol are for the rebalance workload")?;
         refuse(args.in_flight.is_some() && rebalances, "--in-flight is not for the rebalance workload")?;
+        let has_transactions = workload == Workload::ExactlyOnce;
+        refuse(groups.commit_every.is_some() && !has_transactions, "--commit-every is for the exactly-once workload")?;
         let plan = match workload {
+            Workload::ExactlyOnce => return Self::exactly_once(args),
             Workload::Commits => {
                 Self::Commits { groups: groups.groups.unwrap_or(32), in_flight: args.in_flight.unwrap_or(1) }
             }
@@ -79,6 +83,18 @@ impl Plan {
         };
         refuse(args.messages != MessageArgs::default(), "this workload sends no messages, so takes no flags for them")?;
         Ok(plan)
+    }
+
+    fn exactly_once(args: &Args) -> Result<Self> {
+        let (&MessageArgs { size, bytes, .. }, commit_every) =
+            (&args.messages, args.groups.commit_every.unwrap_or(100));
+        let has_more = args.messages != MessageArgs { size, bytes, ..Default::default() };
+        refuse(has_more, "of the flags for messages, this workload takes --size and --bytes")?;
+        refuse(args.topic.is_some() || args.in_flight.is_some(), "this workload takes no --topic and no --in-flight")?;
+        let (input, batch) = (Load::new(args)?, size.unwrap_or(KIB) * u64::from(commit_every));
+        let limit = units::size(REQUEST_BYTES_MAX);
+        refuse(batch > REQUEST_BYTES_MAX, &format!("--size times --commit-every goes up to {limit}"))?;
+        Ok(Self::ExactlyOnce { commit_every, input: Load { batch, producers: partitions(args), ..input } })
     }
 
     /// The settings of a new topic.
@@ -96,9 +112,10 @@ impl Plan {
 
 pub fn partitions(args: &Args) -> u32 {
     args.partitions.unwrap_or(match args.workload {
-        Workload::Queue | Workload::Backlog => unreachable!("these have no topic"),
+        Workload::Queue | Workload::Backlog | Workload::Routed | Workload::Rpc => unreachable!("these have no topic"),
         Workload::Commits => 8,
         Workload::Bulk | Workload::Zstd => 16,
+        Workload::ExactlyOnce => 32,
         Workload::Typical | Workload::Pipeline | Workload::Drain => 64,
         Workload::Rebalance => 1000,
         Workload::Keyed => 1024,
@@ -136,6 +153,7 @@ impl Load {
             Workload::Zstd => Self { batch: 128 * KIB, codec: Codec::Zstd, ..typical },
             Workload::Pipeline => Self { mode: Mode::EndToEnd, consumers: 2, retention: Some(16 * MIB), ..typical },
             Workload::Drain => Self { mode: Mode::EndToEnd, backlog: Some(2 * GIB), ..typical },
+            Workload::ExactlyOnce => Self { bytes: GIB, ..typical },
             _ => typical,
         }
     }

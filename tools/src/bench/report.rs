@@ -3,10 +3,12 @@
 use std::io::{self, Write};
 use std::time::Duration;
 
+use clap::ValueEnum;
 use serde::Serialize;
 
 use super::args::Workload;
 use super::cpu::Cpu;
+use super::exactly_once::Transactions;
 use super::host::Broker;
 use super::plan::{Payload, Plan};
 use crate::failure::{Failure, Result};
@@ -31,6 +33,8 @@ pub struct Measured {
     pub produce: Option<Flow>,
     pub consume: Option<Flow>,
     pub commit: Option<Flow>,
+    pub call: Option<Flow>,
+    pub transactions: Option<Transactions>,
     pub intervals: Option<Vec<Interval>>,
     pub settle_seconds: Option<f64>,
     /// Messages that retention deleted before a consumer reached them.
@@ -96,11 +100,13 @@ impl Measured {
             produce: None,
             consume: None,
             commit: None,
+            call: None,
+            transactions: None,
             intervals: None,
             settle_seconds: None,
             skipped: 0,
             seconds: None,
-            peak_resident_bytes: None,
+            peak_resident_bytes: cpu.broker.as_ref().map(|broker| broker.peak_resident_bytes),
             cpu,
             check: None,
         }
@@ -111,12 +117,17 @@ impl Report<'_> {
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         let mut row = |label: &str, text: String| writeln!(out, "{label:<10} {text}");
         let Measured { produce, consume, commit, intervals, settle_seconds, skipped, cpu, check, .. } = &self.measured;
-        let unit = if commit.is_some() { "commits" } else { "messages" };
+        let Measured { call, transactions, .. } = &self.measured;
+        let unit = commit.map(|_| "commits").or(call.map(|_| "calls")).unwrap_or("messages");
+        let written = if transactions.is_some() { "committed" } else { "acknowledged" };
         row("broker", self.broker())?;
         row("workload", self.shape())?;
-        for (label, flow, until) in
-            [("produce", produce, "acknowledged"), ("consume", consume, "received"), ("commit", commit, "answered")]
-        {
+        for (label, flow, until) in [
+            ("produce", produce, written),
+            ("consume", consume, "received"),
+            ("commit", commit, "answered"),
+            ("call", call, "answered"),
+        ] {
             let Some(flow) = flow else { continue };
             row(label, flow.rates(unit))?;
             if let Some(Latency { p50, p90, p99, p999, max }) = flow.latency_ms {
@@ -128,10 +139,14 @@ impl Report<'_> {
             let p99 = latency_ms.map(|latency| format!(", p99 {}", seconds(latency.p99 / 1e3)));
             row("interval", format!("{number}: {} messages{}", count(*messages), p99.unwrap_or_default()))?;
         }
+        if let Some(Transactions { committed, protocol, retries }) = *transactions {
+            let (committed, retries) = (count(committed), count(retries));
+            row("", format!("{committed} transactions under protocol {protocol}; {retries} requests were sent again"))?;
+        }
         if let Some(settled) = *settle_seconds {
             row("settled", format!("in {}", seconds(settled)))?;
         }
-        let main = produce.or(*consume).or(*commit);
+        let main = produce.or(*consume).or(*commit).or(*call);
         let spent = |who: &str, time: f64, rate: Option<f64>| {
             let rate =
                 rate.filter(|_| main.is_some()).map(|rate| format!(": {} {unit} a CPU-second", count(rate as u64)));
@@ -178,18 +193,24 @@ impl Report<'_> {
                 let payload = describe(&load.payload);
                 format!("{payload}, {} batches, codec {}, {} producers", size(load.batch), load.codec, load.producers)
             }
+            Plan::ExactlyOnce { commit_every, input } => {
+                format!("{}, {commit_every} in each transaction", describe(&input.payload))
+            }
+            Plan::Queue(load) if self.workload == Workload::Rpc => describe(&load.payload),
             Plan::Queue(load) => {
+                let routes = load.bindings.map(|n| format!(", {} bindings, fan-out {}", count(n.into()), load.fan_out));
                 let (payload, kind, plural) =
                     (describe(&load.payload), load.queue_type.name(), if load.queues > 1 { "s" } else { "" });
                 format!(
-                    "{payload}, {} in flight, {} {kind} queue{plural}",
+                    "{payload}, {} in flight, {} {kind} queue{plural}{}",
                     count(load.in_flight.into()),
-                    count(load.queues.into())
+                    count(load.queues.into()),
+                    routes.unwrap_or_default()
                 )
             }
         };
         let partitions = self.partitions.map(|partitions| format!(", {partitions} partitions")).unwrap_or_default();
-        format!("{}: {shape}{partitions}", format!("{:?}", self.workload).to_lowercase())
+        format!("{}: {shape}{partitions}", self.workload.to_possible_value().expect("none is hidden").get_name())
     }
 }
 

@@ -93,8 +93,16 @@ impl Cluster {
 
     /// The address of the broker that coordinates a group.
     pub async fn coordinator(&mut self, group: &str) -> Result<String> {
+        self.find(FindCoordinatorRequest::default().with_key(text(group))).await
+    }
+
+    pub async fn transaction_coordinator(&mut self, id: &str) -> Result<String> {
+        self.find(FindCoordinatorRequest::default().with_key(text(id)).with_key_type(1)).await
+    }
+
+    async fn find(&mut self, request: FindCoordinatorRequest) -> Result<String> {
         patiently(async || {
-            let answer = self.connection.call(&FindCoordinatorRequest::default().with_key(text(group))).await?;
+            let answer = self.connection.call(&request).await?;
             accepted("name a coordinator", answer.error_code, answer.error_message.as_deref())?;
             Ok(address(&answer.host, answer.port))
         })

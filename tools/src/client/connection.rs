@@ -79,6 +79,11 @@ impl Sender {
         Ok(pending)
     }
 
+    /// Keeps to versions of a request up to `max`.
+    pub(super) fn limit(&mut self, key: ApiKey, max: i16) {
+        self.served.entry(key as i16).and_modify(|served| served.max = served.max.min(max));
+    }
+
     /// The start of a frame, at the newest version that both sides speak.
     pub(super) fn begin<R: Request>(&mut self) -> Result<(Vec<u8>, Pending<R>)> {
         let key = ApiKey::try_from(R::KEY).expect("a request has a key");

@@ -9,6 +9,7 @@ mod cluster;
 mod connection;
 mod produce;
 mod reader;
+mod transaction;
 
 use std::time::{Duration, Instant};
 
@@ -18,6 +19,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 pub use produce::{Outgoing, acknowledged, partition_for};
 pub use reader::{Position, Reader};
+pub use transaction::Transactor;
 
 use crate::failure::Failure;
 

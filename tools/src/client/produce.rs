@@ -23,9 +23,12 @@ pub struct Outgoing<'a> {
 impl Connection {
     /// The identity of a new idempotent producer, at sequence 0.
     pub async fn new_producer(&mut self) -> Result<Producer> {
-        let request = InitProducerIdRequest::default().with_transactional_id(None);
+        self.init_producer(&InitProducerIdRequest::default().with_transactional_id(None)).await
+    }
+
+    pub(super) async fn init_producer(&mut self, request: &InitProducerIdRequest) -> Result<Producer> {
         patiently(async || {
-            let answer = self.call(&request).await?;
+            let answer = self.call(request).await?;
             accepted("give a producer id", answer.error_code, None)?;
             Ok(Producer { id: answer.producer_id.0, epoch: answer.producer_epoch, sequence: 0 })
         })
@@ -36,6 +39,15 @@ impl Connection {
 impl Sender {
     /// Sends the batches, which are for different partitions, with `acks=all`.
     pub async fn produce(&mut self, topic: &str, batches: &[Outgoing<'_>]) -> Result<Pending<ProduceRequest>> {
+        self.produce_as(None, topic, batches).await
+    }
+
+    pub(super) async fn produce_as(
+        &mut self,
+        transactional_id: Option<&str>,
+        topic: &str,
+        batches: &[Outgoing<'_>],
+    ) -> Result<Pending<ProduceRequest>> {
         let (mut fields, pending) = self.begin::<ProduceRequest>()?;
         let flexible = pending.version >= FLEXIBLE_FROM;
         let no_tags: &[u8] = if flexible { &[0] } else { &[] };
@@ -45,7 +57,12 @@ impl Sender {
         };
 
         fields.reserve(batches.len() * (HEADER_BYTES + 10));
-        fields.put_slice(if flexible { &[0] } else { &[0xff, 0xff] }); // No transactional id.
+        if let Some(id) = transactional_id {
+            put_length(&mut fields, id.len(), 2);
+            fields.put_slice(id.as_bytes());
+        } else {
+            fields.put_slice(if flexible { &[0] } else { &[0xff, 0xff] });
+        }
         fields.put_i16(ACKS_ALL);
         fields.put_i32(PATIENCE_MS);
         put_length(&mut fields, 1, 4);

@@ -3,6 +3,7 @@
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use kafka_protocol::messages::fetch_response::AbortedTransaction;
 use millrun_engine::batch::{self, Batch, Malformed};
 
 use super::{Connection, EARLIEST, Error, Leader, accepted, only, text};
@@ -24,6 +25,7 @@ pub struct Reader {
     positions: Vec<Position>,
     polls: usize,
     skipped: u64,
+    reads_committed: bool,
 }
 
 impl Reader {
@@ -32,7 +34,12 @@ impl Reader {
         let start = |&partition| Position { partition, offset: from[partition as usize] };
         let positions = leader.partitions.iter().map(start).collect();
         let connection = Connection::open(&leader.address).await?;
-        Ok(Self { connection, topic: topic.into(), positions, polls: 0, skipped: 0 })
+        Ok(Self { connection, topic: topic.into(), positions, polls: 0, skipped: 0, reads_committed: false })
+    }
+
+    /// Leaves out open and aborted transactions, and the markers that end them.
+    pub fn read_committed(self) -> Self {
+        Self { reads_committed: true, ..self }
     }
 
     /// For other requests, between polls.
@@ -72,11 +79,14 @@ impl Reader {
                 }
             }
             accepted("fetch", answer.error_code, None)?;
+            let mut aborted = answer.aborted_transactions.unwrap_or_default();
             for batch in batch::batches(&answer.records.unwrap_or_default()) {
                 match batch {
                     Ok(batch) => {
                         at.offset = at.offset.max(batch.header.end_offset());
-                        each(partition, batch)?;
+                        if !self.reads_committed || is_committed(batch, &mut aborted) {
+                            each(partition, batch)?;
+                        }
                     }
                     // A broker may cut the last batch at the byte limit.
                     Err(Malformed::Truncated) => {}
@@ -103,7 +113,21 @@ impl Reader {
         FetchRequest::default()
             .with_max_wait_ms(WAIT_MS)
             .with_min_bytes(1)
+            .with_isolation_level(self.reads_committed.into())
             .with_max_bytes(FETCH_BYTES_MAX)
             .with_topics(vec![FetchTopic::default().with_topic(text(&self.topic)).with_partitions(partitions)])
     }
+}
+
+/// Whether the batch holds committed records. A marker takes its transaction out of `aborted`.
+fn is_committed(batch: Batch<'_>, aborted: &mut Vec<AbortedTransaction>) -> bool {
+    let (header, producer) = (batch.header, batch.header.producer().map(|producer| producer.id));
+    let covers = |one: &AbortedTransaction| {
+        Some(one.producer_id.0) == producer && one.first_offset <= header.base_offset() as i64
+    };
+    if header.is_control() {
+        aborted.retain(|one| !covers(one));
+        return false;
+    }
+    !(header.is_transactional() && aborted.iter().any(covers))
 }

@@ -1,4 +1,4 @@
-//! The AMQP workloads of `millrun bench`.
+//! The workloads of `millrun bench`.
 
 use crate::harness::{Broker, Outcome, millrun};
 
@@ -26,9 +26,26 @@ fn every_message_is_confirmed_consumed_and_compared() {
 }
 
 #[test]
+fn a_routed_message_reaches_each_of_its_queues_and_a_request_gets_its_reply() {
+    let broker = Broker::start();
+    let flags = format!("--duration 1m --count 300 --amqp amqp://{}", broker.ready["amqp"].as_str().unwrap());
+    for (shape, copies) in [("--queues 10 --bindings 150", 1500), ("--queues 7 --bindings 42 --fan-out 6", 1800)] {
+        let report = bench(&format!("routed {shape} {flags}"), b"").json();
+        assert!(report["produce"]["messages"] == 300 && report["consume"]["messages"] == copies, "{report}");
+    }
+    assert_eq!(bench(&format!("rpc {flags}"), b"").json()["call"]["messages"], 300);
+}
+
+#[test]
 fn flags_that_would_have_no_effect_are_refused() {
     for (words, cause) in [
-        ("bulk --queues 2", "for the queue and backlog workloads"),
+        ("bulk --queues 2", "for the AMQP workloads"),
+        ("queue --fan-out 2", "are for routed"),
+        ("routed --queues 7", "a multiple of --queues"),
+        ("routed --queues 2", "more than --queues"),
+        ("rpc --in-flight 2", "rpc takes no"),
+        ("typical --commit-every 5", "for the exactly-once workload"),
+        ("exactly-once --codec zstd", "takes --size and --bytes"),
         ("queue --codec zstd", "takes --size"),
         ("backlog --duration 1s", "not --duration"),
         ("typical --in-flight 6", "up to 5"),

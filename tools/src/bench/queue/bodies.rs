@@ -61,6 +61,11 @@ impl Bodies {
         found.len() == sent.len() && found[..width] == stamp(serial)[..width] && found[width..] == sent[width..]
     }
 
+    pub fn make(&self, serial: u64) -> Vec<u8> {
+        let (sent, width) = (self.bodies.get(self.bodies.index(serial)), self.stamp_bytes);
+        [&stamp(serial)[..width], &sent[width..]].concat()
+    }
+
     pub fn encode(&self, frame_max: usize) -> Contents<'_> {
         let (mut frames, mut header) = (Pieces::new(), BytesMut::new());
         for index in 0..self.bodies.bounds.len() - 1 {

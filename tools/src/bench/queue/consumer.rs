@@ -24,17 +24,19 @@ pub struct Consumer<'a> {
 
 struct Expected<'a> {
     bodies: &'a Bodies,
-    /// The serial number that each queue must deliver next.
+    fan_out: u64,
+    /// The copy that each queue must deliver next. Those of one message are numbered in a row.
     next: Vec<u64>,
 }
 
 impl<'a> Consumer<'a> {
     pub async fn open(url: &Url, queues: &'a [String], bodies: &'a Bodies, load: &QueueLoad) -> Result<Self> {
         let mut connection = Connection::open(url).await?;
-        let prefetch_count = load.in_flight.div_ceil(load.queues) as u16;
+        let fan_out = u64::from(load.fan_out);
+        let prefetch_count = (u64::from(load.in_flight) * fan_out).div_ceil(load.queues.into()) as u16;
         connection.call(Method::BasicQos { prefetch_size: 0, prefetch_count, global: false }).await?;
         let tags = (0..queues.len()).map(|index| index.to_string()).collect();
-        let expected = Expected { bodies, next: (0..load.queues.into()).collect() };
+        let expected = Expected { bodies, fan_out, next: (0..load.queues.into()).collect() };
         Ok(Self { connection, queues, tags, expected, received: 0 })
     }
 
@@ -62,15 +64,16 @@ impl<'a> Consumer<'a> {
             ended.notify_one();
             Ok(())
         };
+        let owed = || run.sent.get() * u64::from(run.load.fan_out);
         let consume = async {
-            while !is_over.get() || self.received < run.sent.get() {
+            while !is_over.get() || self.received < owed() {
                 let Connection { sender, receiver } = &mut self.connection;
                 tokio::select! {
                     biased;
                     flushed = sender.flush(), if !sender.out.is_empty() => flushed?,
                     filled = receiver.fill() => match filled {
                         Err(Error::Silent) if is_over.get() => {
-                            let missing = units::count(run.sent.get() - self.received);
+                            let missing = units::count(owed() - self.received);
                             return Err(Failure::Check(format!("{missing} confirmed messages were never delivered")));
                         }
                         // The publisher has its own limit, and knows more of the cause.
@@ -108,15 +111,12 @@ impl<'a> Consumer<'a> {
 }
 
 fn subscriptions<'a>(queues: &'a [String], tags: &'a [String], no_wait: bool) -> impl Iterator<Item = Method<'a>> {
-    queues.iter().zip(tags).map(move |(queue, tag)| Method::BasicConsume {
-        queue: queue.as_bytes(),
-        consumer_tag: tag.as_bytes(),
-        no_local: false,
-        no_ack: false,
-        exclusive: false,
-        no_wait,
-        arguments: &[],
-    })
+    queues.iter().zip(tags).map(move |(queue, tag)| subscription(queue, tag, false, no_wait))
+}
+
+pub fn subscription<'a>(queue: &'a str, tag: &'a str, no_ack: bool, no_wait: bool) -> Method<'a> {
+    let (queue, consumer_tag) = (queue.as_bytes(), tag.as_bytes());
+    Method::BasicConsume { queue, consumer_tag, no_local: false, no_ack, exclusive: false, no_wait, arguments: &[] }
 }
 
 impl Expected<'_> {
@@ -129,7 +129,8 @@ impl Expected<'_> {
         let (queues, index) = (self.next.len() as u64, str::from_utf8(consumer_tag).ok().and_then(|t| t.parse().ok()));
         let next = index.and_then(|index: usize| self.next.get_mut(index));
         let next = next.ok_or_else(|| Error::Protocol("a delivery has an unknown consumer tag".into()))?;
-        let serial = std::mem::replace(next, *next + queues);
+        let copy = std::mem::replace(next, *next + queues);
+        let serial = copy / self.fan_out;
         let fault = if serial >= sent {
             "was delivered, but never sent"
         } else if !self.bodies.is(serial, found.body) {
@@ -141,7 +142,7 @@ impl Expected<'_> {
         } else {
             return Ok((serial, delivery_tag));
         };
-        Err(Failure::Check(format!("queue {}: message {} {fault}", serial % queues, serial / queues)))
+        Err(Failure::Check(format!("queue {}: message {} {fault}", copy % queues, copy / queues)))
     }
 }
 
@@ -160,7 +161,7 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, "a\nb\nc\nd\n").unwrap();
         let bodies = Bodies::new(&Payload::Input(file.path().into())).unwrap();
-        let mut expected = Expected { bodies: &bodies, next: vec![0, 1] };
+        let mut expected = Expected { bodies: &bodies, fan_out: 1, next: vec![0, 1] };
         deliveries.iter().try_for_each(|&(tag, body, properties)| {
             let (consumer_tag, exchange, routing_key) = (tag.as_bytes(), &[][..], &[][..]);
             let method =

@@ -1,12 +1,14 @@
 //! The AMQP workloads: persistent messages go through durable queues, confirmed, consumed and acknowledged.
 //!
-//! One connection publishes and another consumes. Message number `n` goes to queue `n % queues`.
+//! One connection publishes and another consumes. `routes` says which queues a message goes to.
 
 mod bodies;
 mod consumer;
 mod departures;
 mod plan;
 mod publisher;
+mod routes;
+mod rpc;
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
@@ -21,7 +23,7 @@ use self::departures::Departures;
 use self::publisher::Publisher;
 use super::Made;
 use super::args::{Args, Workload};
-use super::cpu::{self, Meter};
+use super::cpu::Meter;
 use super::host::{Broker, OwnBroker};
 use super::phase::Phase;
 use super::plan::refuse;
@@ -59,10 +61,14 @@ pub(super) async fn measure(args: &Args, load: &QueueLoad, name: &str, made: &mu
         }
     };
     let pid = made.broker.as_ref().map(OwnBroker::pid).or(args.broker_pid);
+    if args.workload == Workload::Rpc {
+        return Ok((broker, rpc::run(args, load, &url, name, &bodies, pid).await?));
+    }
     let (queues, sent) = (names(name, load), Cell::new(0));
-    let mut publisher = Publisher::open(&url, &queues, &bodies).await?;
+    let mut publisher = Publisher::open(&url, routes::publishes(name, &queues, load), &bodies).await?;
     made.queues = true;
     declare(&mut publisher.connection, &queues, load).await?;
+    routes::bind(&mut publisher.connection, name, &queues, load).await?;
     let consumer = Consumer::open(&url, &queues, &bodies, load).await?;
     let mut traffic = Traffic { load, publisher, consumer, sent: &sent };
 
@@ -81,14 +87,13 @@ pub(super) async fn measure(args: &Args, load: &QueueLoad, name: &str, made: &mu
         if is_backlog { traffic.backlog().await? } else { traffic.flow("timed", args.duration()).await? };
     let seconds = Some(started.elapsed().as_secs_f64());
     refuse(consume.is_none(), "nothing was sent: --duration is too short")?;
-    let cpu = meter.stop(consume.map_or(0, |flow| flow.messages)).await?;
+    let cpu = meter.stop(produce.map_or(0, |flow| flow.messages)).await?;
 
-    let peak_resident_bytes = pid.map(cpu::peak_resident_bytes).transpose()?;
     let check = Some(traffic.finish(&queues).await.try_into()?);
-    Ok((broker, Measured { produce, consume, seconds, peak_resident_bytes, check, ..Measured::new(cpu) }))
+    Ok((broker, Measured { produce, consume, seconds, check, ..Measured::new(cpu) }))
 }
 
-/// Deletes the queues from a broker that was given by address.
+/// Deletes the queues and the exchange from a broker that was given by address.
 pub async fn remove(args: &Args, load: &QueueLoad, name: &str) -> Result<()> {
     let Some(url) = plan::url(args)? else { return Ok(()) };
     let (mut connection, queues) = (Connection::open(&url).await?, names(name, load));
@@ -98,7 +103,10 @@ pub async fn remove(args: &Args, load: &QueueLoad, name: &str) -> Result<()> {
         if_empty: false,
         no_wait: false,
     });
-    connection.call_each(deletions, |_| {}).await?;
+    // The exchange goes first: its bindings then go all at once.
+    let exchange =
+        load.bindings.map(|_| Method::ExchangeDelete { exchange: name.as_bytes(), if_unused: false, no_wait: false });
+    connection.call_each(exchange.into_iter().chain(deletions), |_| {}).await?;
     Ok(connection.close().await?)
 }
 

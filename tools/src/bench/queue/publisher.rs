@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use super::Run;
 use super::bodies::{Bodies, Contents};
 use crate::bench::phase::Alarm;
-use crate::client::amqp::{CHANNEL, Connection, Error, Receiver, Sender, Url};
+use crate::client::amqp::{Connection, Error, Receiver, Sender, Url};
 use crate::failure::Result;
 
 /// Several writes make up what is in flight, so the broker works on one while the next is made.
@@ -20,7 +20,7 @@ const WRITE_BYTES: usize = 64 << 10;
 
 pub struct Publisher<'a> {
     pub connection: Connection,
-    /// `basic.publish`, for each queue.
+    /// `basic.publish`, for each message in turn.
     methods: Vec<BytesMut>,
     contents: Contents<'a>,
     window: RefCell<Window>,
@@ -36,17 +36,11 @@ struct Window {
 }
 
 impl<'a> Publisher<'a> {
-    pub async fn open(url: &Url, queues: &[String], bodies: &'a Bodies) -> Result<Self> {
+    pub async fn open(url: &Url, methods: Vec<BytesMut>, bodies: &'a Bodies) -> Result<Self> {
         let mut connection = Connection::open(url).await?;
         connection.call(Method::ConfirmSelect { no_wait: false }).await?;
-        let method = |queue: &String| {
-            let (routing_key, mut frame) = (queue.as_bytes(), BytesMut::new());
-            Method::BasicPublish { exchange: b"", routing_key, mandatory: false, immediate: false }
-                .put(&mut frame, CHANNEL);
-            frame
-        };
         let contents = bodies.encode(connection.sender.frame_max);
-        Ok(Self { connection, methods: queues.iter().map(method).collect(), contents, window: RefCell::default() })
+        Ok(Self { connection, methods, contents, window: RefCell::default() })
     }
 
     /// Publishes while the phase is open, up to the serial number `end`, and returns when all is confirmed.
