@@ -13,8 +13,9 @@ import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
 LABELS = {"millrun": "Millrun", "kafka": "Kafka", "kafka-sync": "Kafka, syncing"}
@@ -36,7 +37,7 @@ KAFKA_PROPERTIES = [
 
 
 class Failed(Exception):
-    """Ends the comparison with a message."""
+    """Ends a run, or the script, with a message."""
 
 
 @dataclass
@@ -49,7 +50,8 @@ class Broker:
     pid: int
     """The broker itself, which for RabbitMQ is not the script that started it."""
     amqp: str = ""
-    io: str | None = None
+    ready: dict[str, Any] = field(default_factory=dict)
+    """What Millrun printed when it was ready."""
 
     @property
     def address(self) -> str:
@@ -68,10 +70,16 @@ class Broker:
     def turn(self) -> Iterator[None]:
         self.send_signal(signal.SIGCONT)
         try:
+            # The peak of resident memory starts again from here.
+            Path(f"/proc/{self.pid}/clear_refs").write_text("5")
             yield
             self._await_deletion()
         finally:
             self.send_signal(signal.SIGSTOP)
+
+    def resident_bytes(self) -> int:
+        pages = int(Path(f"/proc/{self.pid}/statm").read_text().split()[1])
+        return pages * os.sysconf("SC_PAGE_SIZE")
 
     def send_signal(self, number: int) -> None:
         if self.process.poll() is None:
@@ -88,10 +96,6 @@ class Broker:
             time.sleep(0.1)
 
 
-def speaks(name: str, *, amqp: bool) -> bool:
-    return name == "millrun" or name.startswith("rabbitmq") == amqp
-
-
 @contextmanager
 def started(name: str, millrun: Path, scratch: Path, properties: list[str]) -> Iterator[Broker]:
     """A broker that is ready, and frozen. `properties` are for Kafka."""
@@ -99,8 +103,8 @@ def started(name: str, millrun: Path, scratch: Path, properties: list[str]) -> I
     with launched(name, millrun, scratch, [*KAFKA_PROPERTIES, *syncing, *properties]) as broker:
         broker.await_port()
         if broker.process.stdout:
-            ready = json.loads(broker.process.stdout.readline())
-            broker.io, broker.amqp = ready["io"], ready["amqp"]
+            broker.ready = json.loads(broker.process.stdout.readline())
+            broker.amqp = broker.ready["amqp"]
         elif name.startswith("rabbitmq"):
             broker.pid = int((broker.directory / "rabbitmq.pid").read_text())
             broker.amqp = broker.address

@@ -27,13 +27,13 @@ def file_system(directory: Path) -> str:
     return kind
 
 
-def disk_bytes_per_second(directory: Path) -> float:
+def disk_bytes_per_second(directory: Path, *, small: bool) -> float:
     """Direct sequential writes into a fresh preallocated file."""
     file = directory / "fio"
     command = [
         "fio",
         *FIO.split(),
-        "--size=2G",
+        "--size=32M" if small else "--size=2G",
         "--runtime=5",
         f"--filename={file.name}",
         "--output-format=json",

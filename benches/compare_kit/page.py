@@ -1,32 +1,36 @@
 """Rewrites the marked regions of docs/performance.md, and draws its chart."""
 
 import re
+import statistics
 from html import escape
 from pathlib import Path
 
+from . import targets
 from .brokers import LABELS, Failed
-from .tables import PER_CPU, RATE, TABLES, THROUGHPUT, Rows, Run, is_queue, number, parse
+from .cases import CASES
+from .results import Results, per_cpu, rate
+from .tables import TABLES
 
-COLOURS = {
-    LABELS["millrun"]: "#0b7285",
-    LABELS["kafka"]: "#868e96",
-    LABELS["kafka-sync"]: "#c4c9cf",
-}
-PANELS = {RATE: "Messages a second", PER_CPU: "Messages for each CPU-second of the broker"}
-LEFT, PANEL, BAR, ROW, GAP = 190, 350, 250, 18, 14
+COLOURS = dict(zip(LABELS, ["#0b7285", "#868e96", "#c4c9cf", "#868e96", "#c4c9cf"], strict=True))
+PANELS = {"Messages a second": rate, "Messages for each CPU-second of the broker": per_cpu}
+LEFT, PANEL, BAR, ROW, GAP = 230, 350, 250, 18, 14
 
 
-def write(page: Path, hardware: str, runs: list[Run]) -> None:
+def regions(results: Results, names: list[str]) -> dict[str, str]:
+    """The text of each, for the cases named and their bases; or for all."""
+    wanted = {each for name in names or CASES for each in (name, CASES[name].base)}
+    texts = {"hardware": _hardware(results)}
+    for region, table in TABLES.items():
+        shown = [name for name, case in CASES.items() if name in wanted and case.table == region]
+        texts[region] = table.render(results, shown)
+    return texts | {"targets": targets.render(results, names or list(CASES))}
+
+
+def write(page: Path, results: Results) -> None:
     text = page.read_text()
-    for region in {"queues-hardware" if is_queue(run) else "hardware" for run in runs}:
-        text = _replace(text, region, hardware + "\n")
-    for table in TABLES:
-        rows = parse(_region(text, table.region)[1]) | table.rows(runs)
-        text = _replace(text, table.region, table.render(rows))
-        if table is THROUGHPUT and rows:
-            chart = page.with_suffix(".svg")
-            chart.write_text(_chart(rows))
-            text = _replace(text, "chart", f"![The table's rates, as bars]({chart.name})\n")
+    for name, content in regions(results, []).items():
+        text = _replace(text, name, content or "Not measured.\n")
+    page.with_suffix(".svg").write_text(_chart(results))
     page.write_text(text)
 
 
@@ -34,36 +38,43 @@ def write_region(page: Path, name: str, content: str) -> None:
     page.write_text(_replace(page.read_text(), name, content))
 
 
-def _region(text: str, name: str) -> re.Match[str]:
-    found = re.search(f"<!-- {name} -->\n(.*?)<!-- /{name} -->", text, re.DOTALL)
-    if not found:
-        raise Failed(f"the page has lost its <!-- {name} --> and <!-- /{name} --> lines")
-    return found
+def _hardware(results: Results) -> str:
+    disk = sorted({run["disk"] / 1e6 for run in results.runs})
+    line = f"{results.hardware}. fio wrote {statistics.median(disk):,.0f} MB/s"
+    line += f" ({disk[0]:,.0f} to {disk[-1]:,.0f})."
+    if io := results.millrun.get("io"):
+        line += f" Millrun's I/O path: {io}."
+    commands = f"{len(results.sittings)} commands" if len(results.sittings) > 1 else "one command"
+    line += f" Measured by {commands} in {sum(results.sittings) / 60:.1f} minutes"
+    return f"{line}, with {results.variant}.\n" if results.variant else f"{line}.\n"
 
 
 def _replace(text: str, name: str, content: str) -> str:
-    start, end = _region(text, name).span(1)
-    return f"{text[:start]}\n{content}\n{text[end:]}"
+    found = re.search(f"<!-- {name} -->\n(.*?)<!-- /{name} -->", text, re.DOTALL)
+    if not found:
+        raise Failed(f"the page has lost its <!-- {name} --> and <!-- /{name} --> lines")
+    return f"{text[: found.start(1)]}\n{content}\n{text[found.end(1) :]}"
 
 
-def _chart(rows: Rows) -> str:
+def _chart(results: Results) -> str:
     """Workloads differ a hundredfold, so each has its own scale."""
-    parts = [
-        _text(LEFT + PANEL * index, 24, title, bold=True)
-        for index, title in enumerate(PANELS.values())
-    ]
+    parts = [_text(LEFT + PANEL * n, 24, title, bold=True) for n, title in enumerate(PANELS)]
     y = 40
-    for workload in dict.fromkeys(workload for workload, _ in rows):
-        brokers = {
-            broker: rows[workload, broker] for broker in COLOURS if (workload, broker) in rows
+    for name in (name for name, case in CASES.items() if case.table in ("throughput", "queues")):
+        rows = {
+            peer: [results.median(name, peer, figure) or 0 for figure in PANELS.values()]
+            for peer in LABELS
+            if results.median(name, peer, rate)
         }
-        parts.append(_text(12, y + 12, workload, bold=True))
-        for broker, cells in brokers.items():
-            parts.append(_text(90, y + 12, broker))
-            fill = f'fill="{COLOURS[broker]}"'
-            for index, heading in enumerate(PANELS):
-                value, x = number(cells[heading]) or 0, LEFT + PANEL * index
-                width = BAR * value / max(number(other[heading]) or 1 for other in brokers.values())
+        if not rows:
+            continue
+        parts.append(_text(12, y + 12, name, bold=True))
+        for peer, values in rows.items():
+            parts.append(_text(110, y + 12, LABELS[peer]))
+            fill = f'fill="{COLOURS[peer]}"'
+            for index, value in enumerate(values):
+                x = LEFT + PANEL * index
+                width = BAR * value / max(other[index] or 1 for other in rows.values())
                 parts.append(f'<rect x="{x}" y="{y}" width="{width:.0f}" height="15" {fill}/>')
                 parts.append(_text(x + width + 6, y + 12, f"{value:,.0f}"))
             y += ROW

@@ -1,33 +1,39 @@
-"""Turns runs into Markdown tables, and reads them back so that a partial run can be merged in."""
+"""Turns results into Markdown tables."""
 
-import re
 import statistics
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
 
 from .brokers import LABELS, SYNCING
+from .cases import CASES
+from .results import (
+    Figure,
+    Results,
+    at,
+    disk_percent,
+    generator_share,
+    idle_megabytes,
+    latency,
+    megabytes,
+    peak_megabytes,
+    per_cpu,
+    rate,
+    ready_seconds,
+)
 
-Run = dict[str, Any]
-"""A report of `millrun bench --json`, plus the workload's `name`, the `peer` and fio's `disk`."""
-Rows = dict[tuple[str, str], dict[str, str]]
-"""Cells by heading, for each workload and broker."""
-
-RATE, PER_CPU, SETTLE, CPU = "Messages/s", "Per broker CPU-s", "Settles in, ms", "Broker CPU, ms"
 GENERATOR_BUSY_SHARE = 0.85
-DISK_BUSY_SHARE = 0.8
+DISK_BUSY_PERCENT = 80
+TEXT_HEADINGS = ("Workload", "Broker", "Note", "Measure", "Target", "Verdict")
 
 
 @dataclass
 class Column:
     heading: str
-    value: Callable[[Run], float | None]
+    figure: Figure
     spread: bool = False
     digits: int = 0
 
-    def cell(self, runs: list[Run]) -> str:
-        values = [value for run in runs if (value := self.value(run)) is not None]
-        if not values:
+    def cell(self, results: Results, name: str, peer: str) -> str:
+        if not (values := results.values(name, peer, self.figure)):
             return ""
         median = statistics.median(values)
         cell = f"{median:,.{self.digits}f}"
@@ -38,161 +44,108 @@ class Column:
 
 @dataclass
 class Table:
-    region: str
     columns: list[Column]
-    ratios: dict[str, str]
-    """The heading of each ratio, and of the column that it compares."""
-    takes: Callable[[Run], bool]
+    leads: dict[str, Figure] = field(default_factory=dict)
     less_is_better: bool = False
-    against_best: bool = False
-    """Whether a ratio is given only for the peer that did best."""
 
-    def rows(self, runs: list[Run]) -> Rows:
-        groups: dict[tuple[str, str], list[Run]] = {}
-        for run in runs:
-            if self.takes(run):
-                groups.setdefault((run["name"], LABELS[run["peer"]]), []).append(run)
-        return {
-            key: {column.heading: column.cell(group) for column in self.columns}
-            | {"Limit": _limit(group)}
-            for key, group in groups.items()
-        }
-
-    def render(self, rows: Rows) -> str:
-        if not rows:
-            return ""
+    def render(self, results: Results, names: list[str]) -> str:
+        rows = [
+            self._row(results, name, peer)
+            for name in names
+            for peer in LABELS
+            if results.of(name, peer)
+        ]
         figures = [column.heading for column in self.columns]
-        lines = [["Workload", "Broker", *figures, *self.ratios, "Limit"]]
-        workloads = list(dict.fromkeys(workload for workload, _ in rows))
-        for key in sorted(
-            rows, key=lambda key: (workloads.index(key[0]), list(LABELS.values()).index(key[1]))
-        ):
-            ratios = [self._ratio(rows, key, heading) for heading in self.ratios.values()]
-            lines.append(
-                [
-                    *key,
-                    *(rows[key].get(heading, "") for heading in figures),
-                    *ratios,
-                    rows[key]["Limit"],
-                ]
-            )
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        is_text = [heading in ("Workload", "Broker", "Limit") for heading in lines[0]]
-        layout = list(zip(widths, is_text, strict=True))
-        lines.insert(1, ["-" * (width - 1) + ("-" if text else ":") for width, text in layout])
-        padded = (
-            (
-                cell.ljust(width) if text else cell.rjust(width)
-                for cell, (width, text) in zip(line, layout, strict=True)
-            )
-            for line in lines
-        )
-        return "".join(f"| {' | '.join(cells)} |\n" for cells in padded)
+        return markdown(["Workload", "Broker", *figures, *self.leads, "Rounds", "Note"], rows)
 
-    def _ratio(self, rows: Rows, key: tuple[str, str], heading: str) -> str:
-        ours, theirs = (
-            number(rows.get((key[0], "Millrun"), {}).get(heading, "")),
-            number(rows[key][heading]),
-        )
-        if key[1] == "Millrun" or not ours or not theirs:
-            return ""
-        peers = (cells for at, cells in rows.items() if at[0] == key[0] and at[1] != "Millrun")
-        if self.against_best and any((number(cells[heading]) or 0) > theirs for cells in peers):
-            return ""
-        return f"{theirs / ours if self.less_is_better else ours / theirs:.2f}x"
+    def _row(self, results: Results, name: str, peer: str) -> list[str]:
+        cells = [column.cell(results, name, peer) for column in self.columns]
+        for figure in self.leads.values():
+            ours, theirs = (results.median(name, each, figure) for each in ("millrun", peer))
+            if peer == "millrun" or not ours or not theirs:
+                cells.append("")
+            else:
+                cells.append(f"{theirs / ours if self.less_is_better else ours / theirs:.2f}x")
+        rounds = len(results.of(name, peer))
+        return [name, LABELS[peer], *cells, str(rounds), _note(results, name, peer)]
 
 
-def parse(text: str) -> Rows:
-    lines = [
-        [cell.strip() for cell in line.split("|")[1:-1]]
-        for line in text.splitlines()
-        if line.startswith("|")
-    ]
-    return {(line[0], line[1]): dict(zip(lines[0], line, strict=True)) for line in lines[2:]}
-
-
-def number(cell: str) -> float | None:
-    found = re.match(r"[\d,.]+", cell)
-    return float(found[0].replace(",", "")) if found else None
-
-
-def is_queue(run: Run) -> bool:
-    return bool(run["workload"] == "queue")
-
-
-def flow(run: Run) -> Run:
-    if is_queue(run):
-        # A message counts once it is both confirmed and consumed.
-        slower: Run = max(run["produce"], run["consume"], key=lambda each: each["seconds"])
-        return slower
-    return run["produce"] or run["consume"] or run["commit"] or {}
-
-
-def _megabytes(part: str, field: str) -> Callable[[Run], float | None]:
-    return lambda run: run[part][field] / run[part]["seconds"] / 1e6 if run[part] else None
-
-
-def _disk_share(run: Run) -> float | None:
-    stored = _megabytes("produce", "payload_bytes" if is_queue(run) else "batch_bytes")(run)
-    return None if stored is None else 100 * stored * 1e6 / float(run["disk"])
-
-
-def _p99(run: Run) -> float | None:
-    """To receipt where consumers follow the tail, and otherwise to the acknowledgement."""
-    latency = (run["consume"] or {}).get("latency_ms") or flow(run)["latency_ms"]
-    return float(latency["p99"]) if latency else None
-
-
-def _limit(runs: list[Run]) -> str:
-    if not flow(runs[0]):
+def markdown(headings: list[str], rows: list[list[str]]) -> str:
+    if not rows:
         return ""
-    if (
-        statistics.median(run["cpu"]["generator_seconds"] / flow(run)["seconds"] for run in runs)
-        > GENERATOR_BUSY_SHARE
-    ):
-        return "generator"
-    # A broker that does not sync writes to memory, and is not held to the disk's rate.
-    syncs = runs[0]["peer"] in SYNCING
-    return (
-        "disk"
-        if syncs
-        and statistics.median(_disk_share(run) or 0 for run in runs) >= 100 * DISK_BUSY_SHARE
-        else ""
+    widths = [max(3, *map(len, column)) for column in zip(headings, *rows, strict=True)]
+    layout = [(n, each in TEXT_HEADINGS) for n, each in zip(widths, headings, strict=True)]
+    rule = ["-" * (width - 1) + ("-" if is_text else ":") for width, is_text in layout]
+    padded = (
+        (
+            cell.ljust(width) if is_text else cell.rjust(width)
+            for cell, (width, is_text) in zip(line, layout, strict=True)
+        )
+        for line in [headings, rule, *rows]
     )
+    return "".join(f"| {' | '.join(cells)} |\n" for cells in padded)
 
 
-THROUGHPUT = Table(
-    "throughput",
-    [
-        Column(RATE, lambda run: flow(run)["messages_per_second"], spread=True),
-        Column("MB/s in", _megabytes("produce", "payload_bytes")),
-        Column("% of disk", _disk_share),
-        Column("MB/s out", _megabytes("consume", "batch_bytes")),
-        Column("p99, ms", _p99, digits=1),
-        Column(PER_CPU, lambda run: run["cpu"]["messages_per_broker_second"], spread=True),
-        Column("Per machine CPU-s", lambda run: run["cpu"]["messages_per_machine_second"]),
-    ],
-    {"Millrun's lead": RATE, "Lead per CPU-s": PER_CPU},
-    lambda run: run["settle_seconds"] is None and not is_queue(run),
-)
-REBALANCE = Table(
-    "rebalance",
-    [
-        Column(SETTLE, lambda run: 1e3 * run["settle_seconds"], spread=True),
-        Column(CPU, lambda run: 1e3 * run["cpu"]["broker_seconds"], spread=True),
-    ],
-    {"Millrun's lead": SETTLE},
-    lambda run: run["settle_seconds"] is not None,
-    less_is_better=True,
-)
-QUEUES = Table(
-    "queues",
-    [
-        *(column for column in THROUGHPUT.columns if column.heading != "MB/s out"),
-        Column("Peak RSS, MB", lambda run: run["peak_resident_bytes"] / 1e6),
-    ],
-    THROUGHPUT.ratios,
-    is_queue,
-    against_best=True,
-)
-TABLES = [THROUGHPUT, REBALANCE, QUEUES]
+def _note(results: Results, name: str, peer: str) -> str:
+    if results.has_failed(name, peer):
+        return "**failed**"
+    if not CASES[name].words:
+        return ""
+    notes = []
+    if (results.median(name, peer, generator_share) or 0) > GENERATOR_BUSY_SHARE:
+        notes.append("generator-bound")
+    # A broker that does not sync writes to memory, and is not held to the disk's rate.
+    if peer in SYNCING and (results.median(name, peer, disk_percent) or 0) >= DISK_BUSY_PERCENT:
+        notes.append("disk-bound")
+    runs = results.of(name, peer)
+    if any(run["skipped"] for run in runs):
+        notes.append("retention overtook a consumer")
+    if name == "pipeline" and not all("had deleted" in run["check"]["detail"] for run in runs):
+        notes.append("retention was idle in a round")
+    if any(run["cpu"]["rest_after_seconds"] is None for run in runs):
+        notes.append("still busy afterwards")
+    return "; ".join(notes)
+
+
+RATE = Column("Messages/s", rate, spread=True)
+INTAKE = [
+    Column("MB/s in", megabytes("produce", "payload_bytes")),
+    Column("% of disk", disk_percent),
+]
+COSTS = [
+    Column("p99, ms", latency("p99"), digits=1),
+    Column("Per broker CPU-s", per_cpu, spread=True),
+    Column("Per machine CPU-s", at("cpu", "messages_per_machine_second")),
+]
+PEAK = Column("Peak RSS, MB", peak_megabytes)
+LEADS = {"Millrun's lead": rate, "Lead per CPU-s": per_cpu}
+SETTLE = Column("Settles in, ms", at("settle_seconds", scale=1e3), spread=True)
+TABLES = {
+    "throughput": Table(
+        [RATE, *INTAKE, Column("MB/s out", megabytes("consume", "batch_bytes")), *COSTS], LEADS
+    ),
+    "queues": Table([RATE, *INTAKE, *COSTS, PEAK], LEADS),
+    "latency": Table(
+        [
+            Column("Offered/s", at("settings", "rate")),
+            Column("Messages/s", rate),
+            Column("p50, ms", latency("p50"), digits=2),
+            Column("p99, ms", latency("p99"), spread=True, digits=2),
+            Column("p99.9, ms", latency("p999"), spread=True, digits=2),
+        ]
+    ),
+    "scale": Table([RATE, *COSTS, PEAK]),
+    "restart": Table(
+        [
+            Column("Ready in, s", ready_seconds, spread=True, digits=3),
+            Column("Idle RSS, MB", idle_megabytes, spread=True),
+        ],
+        {"Millrun's lead": lambda run: ready_seconds(run) or idle_megabytes(run)},
+        less_is_better=True,
+    ),
+    "rebalance": Table(
+        [SETTLE, Column("Broker CPU, ms", at("cpu", "broker_seconds", scale=1e3), spread=True)],
+        {"Millrun's lead": SETTLE.figure},
+        less_is_better=True,
+    ),
+}
