@@ -3,6 +3,7 @@
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use millrun_engine::batch::Builder;
 use millrun_engine::catalog::Change;
+use millrun_engine::log::Isolation;
 use millrun_engine::{Engine, Settings, Want};
 
 fn commits(criterion: &mut Criterion) {
@@ -29,7 +30,13 @@ fn commits(criterion: &mut Criterion) {
         group.throughput(Throughput::Bytes(u64::from(partitions) * bytes as u64));
         group.bench_function(format!("commit/{partitions}x{bytes}"), |b| b.iter(|| runtime.block_on(commit())));
 
-        let wants = |offset| topic.logs.iter().map(|&log| Want { log, offset, max_bytes: 0 }).collect();
+        let wants = |offset| {
+            topic
+                .logs
+                .iter()
+                .map(|&log| Want { log, offset, max_bytes: 0, isolation: Isolation::Uncommitted })
+                .collect()
+        };
         let read = |offset| runtime.block_on(engine.read(wants(offset), u64::MAX, None)).unwrap();
         // Pages stay in memory only for logs that have readers.
         read(0);

@@ -25,6 +25,7 @@ mod sealed;
 mod settings;
 mod shard;
 mod threads;
+pub mod txn;
 
 pub use engine::{Appended, Browsed, Browsing, Engine, Pending, SentBack};
 pub use error::{Damage, Error, Stopped};

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::catalog::TopicPolicy;
-use crate::group;
+use crate::{group, txn};
 
 /// How shards reach the disk.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -28,6 +28,7 @@ pub struct Settings {
     pub disk_bytes: Option<u64>,
     pub topics: TopicPolicy,
     pub groups: group::Settings,
+    pub transactions: txn::Settings,
     pub tuning: Tuning,
 }
 
@@ -42,6 +43,7 @@ impl Settings {
             disk_bytes: None,
             topics: TopicPolicy::default(),
             groups: group::Settings::default(),
+            transactions: txn::Settings::default(),
             tuning: Tuning::default(),
         }
     }

@@ -8,7 +8,7 @@ use millrun_engine::batch::{Builder, Codec, Rules, batches, validate};
 use millrun_engine::catalog::{Change, Edit};
 use millrun_engine::clock::Clock;
 use millrun_engine::disk::sim::Machine;
-use millrun_engine::log::{AppendError, Bounds, LogId};
+use millrun_engine::log::{AppendError, Bounds, Isolation, LogId};
 use millrun_engine::{Engine, Settings, Tuning, Want};
 
 const EPOCH_MS: i64 = 1_800_000_000_000;
@@ -109,7 +109,7 @@ impl Topic {
     async fn read_from(&self, mut offset: u64, max_bytes: u64) -> Option<Vec<(u64, Pair)>> {
         let (mut found, mut scratch, end) = (Vec::new(), Vec::new(), self.bounds().await.end);
         while offset < end {
-            let want = Want { log: self.log, offset, max_bytes };
+            let want = Want { log: self.log, offset, max_bytes, isolation: Isolation::Uncommitted };
             let bytes = self.engine.read(vec![want], max_bytes, None).await.ok()?.remove(0).ok()?.into_bytes();
             let asked = offset;
             for batch in batches(&bytes).map(Result::unwrap) {

@@ -7,7 +7,7 @@ use millrun_engine::batch::{Builder, batches};
 use millrun_engine::catalog::Change;
 use millrun_engine::clock::Clock;
 use millrun_engine::disk::sim::Machine;
-use millrun_engine::log::{AppendError, LogId};
+use millrun_engine::log::{AppendError, Isolation, LogId};
 use millrun_engine::{Engine, Error, ReadError, Settings, Tuning, Want};
 
 const EPOCH_MS: i64 = 1_800_000_000_000;
@@ -78,7 +78,7 @@ impl Run {
 
     /// The base offsets of the batches in one read.
     async fn read(&self, partition: usize, offset: u64, max_bytes: u64) -> Result<Vec<u64>, ReadError> {
-        let want = Want { log: self.logs[partition], offset, max_bytes };
+        let want = Want { log: self.logs[partition], offset, max_bytes, isolation: Isolation::Uncommitted };
         let bytes = self.engine.read(vec![want], max_bytes, None).await.unwrap().remove(0)?.into_bytes();
         Ok(batches(&bytes).map(|batch| batch.unwrap().header.base_offset()).collect())
     }
@@ -213,7 +213,10 @@ fn many_reads_at_once_share_a_bounded_memory() {
         wait(40).await;
         let mut reads = tokio::task::JoinSet::new();
         for _ in 0..50 {
-            let (engine, want) = (run.engine.clone(), Want { log: run.logs[0], offset: 0, max_bytes: 1 << 20 });
+            let (engine, want) = (
+                run.engine.clone(),
+                Want { log: run.logs[0], offset: 0, max_bytes: 1 << 20, isolation: Isolation::Uncommitted },
+            );
             reads.spawn_local(async move { engine.read(vec![want], 1 << 20, None).await.unwrap().remove(0).unwrap() });
         }
         let sizes: Vec<_> = reads.join_all().await.iter().map(|fetched| fetched.size()).collect();

@@ -91,6 +91,15 @@ impl Builder {
         Valid { header, body: std::mem::take(&mut self.plain).into() }
     }
 
+    /// The same, as part of `producer`'s transaction.
+    pub fn finish_transactional(&mut self, producer: Producer) -> Valid {
+        let mut header = self.take_header();
+        header.set_producer(producer);
+        header.set_transactional();
+        header.seal(&self.plain);
+        Valid { header, body: std::mem::take(&mut self.plain).into() }
+    }
+
     fn take_header(&mut self) -> Header {
         let count = std::mem::take(&mut self.count);
         let mut header = Header::blank();

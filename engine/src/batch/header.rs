@@ -1,6 +1,6 @@
 //! The fixed 61 bytes at the front of a batch.
 
-use super::{Codec, Malformed};
+use super::{Codec, Malformed, Owner};
 
 pub const HEADER_BYTES: usize = 61;
 pub(super) const CHECKED_FROM: usize = ATTRIBUTES;
@@ -115,6 +115,11 @@ impl Header {
         (id >= 0).then(|| Producer { id, epoch, sequence: i32::from_be_bytes(self.get(BASE_SEQUENCE)) })
     }
 
+    /// Whose transaction the batch is part of, if any.
+    pub fn owner(&self) -> Option<Owner> {
+        self.producer().filter(|_| self.is_transactional()).map(Owner::from)
+    }
+
     pub fn count(&self) -> u32 {
         u32::from_be_bytes(self.get(COUNT))
     }
@@ -131,6 +136,15 @@ impl Header {
         self.set_max_timestamp(now_ms);
         self.set_producer(producer);
         self.seal(body);
+    }
+
+    /// Takes effect with the next [`Self::restamp`].
+    pub fn set_transactional(&mut self) {
+        self.0[ATTRIBUTES + 1] |= TRANSACTIONAL_BIT;
+    }
+
+    pub(super) fn set_control(&mut self) {
+        self.0[ATTRIBUTES + 1] |= CONTROL_BIT;
     }
 
     pub(super) fn set_codec(&mut self, codec: Codec) {

@@ -5,12 +5,14 @@
 mod build;
 mod codec;
 mod header;
+mod marker;
 mod record;
 mod validate;
 
 pub use build::{Builder, fillers};
 pub use codec::{Codec, EXPANDED_BYTES_MAX};
 pub use header::{HEADER_BYTES, Header, Producer};
+pub use marker::{Marker, Outcome, Owner};
 pub use record::{Headers, Record, Records};
 pub use validate::{Invalid, Rules, Valid, validate};
 

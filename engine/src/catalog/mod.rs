@@ -29,6 +29,10 @@ use crate::routing::{self, Topology};
 pub const CATALOG_LOG: LogId = LogId(0);
 /// The logs that hold groups and their offsets.
 pub const GROUP_LOGS: Range<u64> = 1..17;
+/// The logs that hold transactional ids.
+pub const TRANSACTION_LOGS: Range<u64> = 17..33;
+/// All of the engine's own.
+pub const INTERNAL_LOGS: Range<u64> = CATALOG_LOG.0..TRANSACTION_LOGS.end;
 /// Ids below this are kept for the engine's own logs.
 pub const FIRST_TOPIC_LOG: u64 = 100;
 

@@ -3,6 +3,7 @@
 
 use super::Engine;
 use crate::batch::batches;
+use crate::log::Isolation;
 use crate::message::{Message, Parts};
 use crate::queue::{Command, Place, Refusal};
 use crate::routing::QueueId;
@@ -41,7 +42,12 @@ impl Engine {
         let beyond = places.drain(count.min(places.len())..).next();
         let (mut rest, mut messages, mut bytes, mut scratch) = (&places[..], Vec::new(), 0, Vec::new());
         while let Some(&first) = rest.first().filter(|_| bytes < BROWSED_BYTES_MAX) {
-            let want = Want { log: queue.log(first.level), offset: first.offset, max_bytes: 0 };
+            let want = Want {
+                log: queue.log(first.level),
+                offset: first.offset,
+                max_bytes: 0,
+                isolation: Isolation::Uncommitted,
+            };
             let fetched = match self.read(vec![want], 0, None).await?.remove(0) {
                 Ok(fetched) => fetched.into_bytes(),
                 // It has been consumed meanwhile.

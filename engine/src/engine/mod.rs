@@ -3,6 +3,7 @@
 mod browse;
 mod queues;
 mod send_back;
+mod transactions;
 mod users;
 
 use std::rc::Rc;
@@ -14,14 +15,14 @@ use tokio::sync::{Semaphore, oneshot};
 
 pub use self::browse::{Browsed, Browsing};
 pub use self::send_back::SentBack;
-use crate::batch::{self, Invalid, Malformed, Rules, Valid};
+use crate::batch::{self, Invalid, Malformed, Owner, Rules, Valid};
 use crate::catalog::{CATALOG_LOG, Catalog, Change, GROUP_LOGS, Topic, TopicError};
 use crate::clock::Clock;
 use crate::disk::sim::Machine;
 use crate::disk::{File, Os, Volume};
 use crate::group::{Answer, Request};
 use crate::latency::Latencies;
-use crate::log::{AppendError, Bounds, LogId};
+use crate::log::{AppendError, Bounds, Isolation, LogId};
 use crate::shard::{Fetched, Located, Mail, ReadError, Seek, Shard, Shared, Status, Usage, Want, Watch, group_log};
 use crate::{Error, Settings, Stopped, threads};
 
@@ -52,6 +53,12 @@ pub struct Pending<T> {
     /// The shard that has each item, in the order that they were given.
     owners: Vec<usize>,
     replies: Vec<Option<oneshot::Receiver<Vec<T>>>>,
+}
+
+impl<T> Default for Pending<T> {
+    fn default() -> Self {
+        Self { owners: Vec::new(), replies: Vec::new() }
+    }
 }
 
 impl<T> Pending<T> {
@@ -220,8 +227,16 @@ impl Engine {
         for (log, _) in &batches {
             self.keep_pace(*log).await;
         }
-        let work = |shard: &Rc<Shard>, batches: Vec<(LogId, Valid)>, reply: oneshot::Sender<_>| {
-            let outcomes = shard.append_many(batches);
+        self.post_appends(batches, None).await
+    }
+
+    async fn post_appends(
+        &self,
+        batches: Vec<(LogId, Valid)>,
+        owner: Option<Owner>,
+    ) -> Pending<Result<Appended, AppendError>> {
+        let work = move |shard: &Rc<Shard>, batches: Vec<(LogId, Valid)>, reply: oneshot::Sender<_>| {
+            let outcomes = shard.append_many(batches, owner);
             shard.after_commit(move || drop(reply.send(outcomes)));
         };
         self.scatter(batches, |(log, _)| *log, work).await
@@ -261,10 +276,19 @@ impl Engine {
 
     /// Finds a record in each log, or that there is none.
     pub async fn seek(&self, seeks: Vec<(LogId, Seek)>) -> Result<Vec<Result<Option<Located>, ReadError>>, Stopped> {
-        let work = async |shard: Rc<Shard>, seeks: Vec<(LogId, Seek)>| {
+        self.seek_within(seeks, Isolation::Uncommitted).await
+    }
+
+    /// The same, among the records that a reader with this isolation may have.
+    pub async fn seek_within(
+        &self,
+        seeks: Vec<(LogId, Seek)>,
+        isolation: Isolation,
+    ) -> Result<Vec<Result<Option<Located>, ReadError>>, Stopped> {
+        let work = move |shard: Rc<Shard>, seeks: Vec<(LogId, Seek)>| async move {
             let mut found = Vec::with_capacity(seeks.len());
             for (log, seek) in seeks {
-                found.push(shard.seek(log, seek).await);
+                found.push(shard.seek_within(log, seek, isolation).await);
             }
             found
         };
@@ -313,8 +337,12 @@ impl Engine {
         self.post(shard, move |_| drop(tokio::task::spawn_local(task()))).await;
     }
 
+    pub(crate) fn owner(&self, log: LogId) -> usize {
+        self.0.shared.owner(log)
+    }
+
     /// If the shard has stopped, the job is dropped, and with it whatever would have carried its answer.
-    async fn post(&self, shard: usize, job: impl FnOnce(&Rc<Shard>) + Send + 'static) {
+    pub(crate) async fn post(&self, shard: usize, job: impl FnOnce(&Rc<Shard>) + Send + 'static) {
         let _ = self.0.shared.links[shard].mailbox.send(Mail::Job(Box::new(job))).await;
     }
 
@@ -334,7 +362,7 @@ impl Engine {
         async { outcome.await.map_err(|_| Stopped) }
     }
 
-    async fn on<T: Send + 'static, F: Future<Output = T> + 'static>(
+    pub(crate) async fn on<T: Send + 'static, F: Future<Output = T> + 'static>(
         &self,
         shard: usize,
         work: impl FnOnce(Rc<Shard>) -> F + Send + 'static,

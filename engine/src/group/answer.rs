@@ -1,5 +1,6 @@
 //! What a coordinator replies.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use uuid::Uuid;
@@ -127,6 +128,8 @@ pub struct TopicOffsets {
     pub exists: bool,
     /// `None` only for a partition that was asked for and has no offset.
     pub partitions: Vec<(i32, Option<Committed>)>,
+    /// The partitions for which an open transaction has an offset.
+    pub unstable: BTreeSet<i32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -8,6 +8,7 @@ use super::record::Change;
 use super::turn::Turn;
 use super::watch::Watch;
 use super::{Action, Answer, Effect, Name, Record, Refusal, Request, RequestId, Settings, Time, Topics};
+use crate::batch::{Marker, Owner};
 
 const NEVER: Time = Time(i64::MAX);
 
@@ -80,6 +81,17 @@ impl Coordinator {
         }
     }
 
+    /// Ends a transaction in a group.
+    pub fn mark(&mut self, now: Time, topics: &dyn Topics, name: &Name, marker: Marker, out: &mut Vec<Effect>) {
+        self.turn(now, topics, name, out, |group, turn| group.offsets.mark(turn, marker));
+    }
+
+    /// Each open transaction with each group that has offsets of it.
+    pub fn in_transactions(&self) -> Vec<(Owner, Name)> {
+        let groups = self.groups.iter();
+        groups.flat_map(|(name, slot)| slot.group.offsets.staged.owners().map(|owner| (owner, name.clone()))).collect()
+    }
+
     /// Call after every change to the catalog.
     pub fn topics_changed(&mut self, now: Time, topics: &dyn Topics, out: &mut Vec<Effect>) {
         if self.watch.is_outdated(topics) {
@@ -107,7 +119,7 @@ impl Coordinator {
             Action::Join(_) => (true, true),
             Action::Sync(_) | Action::Heartbeat(_) | Action::Leave(_) | Action::DeleteOffsets(_) => (false, true),
             // Old consumers store offsets under the empty name, and a consumer heartbeat has its own refusal.
-            Action::Commit(_) | Action::ConsumerHeartbeat(_) => (true, false),
+            Action::Commit(_) | Action::Stage(..) | Action::ConsumerHeartbeat(_) => (true, false),
             Action::FetchOffsets { .. } | Action::Describe | Action::Delete => (false, false),
         };
         Refusal::InvalidGroupId.unless(name.len() <= MAX_NAME_BYTES && !(needs_name && name.is_empty()))?;

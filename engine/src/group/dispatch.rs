@@ -13,6 +13,7 @@ use super::{
     Action, Answer, Commit, ConsumerHeartbeat, Description, Identity, Join, Kind, Name, Profile, Refusal, RequestId,
     Summary, Time, Topics, embedded,
 };
+use crate::batch::Owner;
 
 /// How often a group looks for expired offsets, and how long it lingers with neither members nor offsets.
 const RETENTION_CHECK_INTERVAL: Duration = Duration::from_mins(10);
@@ -20,7 +21,7 @@ const RETENTION_CHECK_INTERVAL: Duration = Duration::from_mins(10);
 #[derive(Default)]
 pub(super) struct Group {
     membership: Membership,
-    offsets: Offsets,
+    pub offsets: Offsets,
     /// `None` while the group does not exist: before a turn has left a mark on it, and once it is deleted.
     next_retention_check: Option<Time>,
 }
@@ -71,6 +72,8 @@ impl Group {
         match (change, &mut self.membership) {
             (Change::Commit(offsets), _) => self.offsets.apply_commit(&offsets),
             (Change::DeleteOffsets(partitions), _) => self.offsets.apply_delete(&partitions),
+            (Change::Stage(owner, offsets), _) => self.offsets.staged.apply_stage(owner, offsets),
+            (Change::Unstage(owner), _) => self.offsets.staged.apply_unstage(owner),
             (Change::DeleteGroup, _) => *self = Self::default(),
             (Change::Classic(change), Membership::Classic(classic)) => classic.apply(change),
             (Change::Consumer(change), Membership::Consumer(consumer)) => consumer.apply(change),
@@ -107,7 +110,8 @@ impl Group {
             }
             Action::Leave(members) => Answer::Outcomes(either!(&mut self.membership, g => g.leave(turn, &members))),
             Action::ConsumerHeartbeat(beat) => self.consumer_heartbeat(turn, *beat)?,
-            Action::Commit(commit) => Answer::Outcomes(self.commit(turn, &commit)),
+            Action::Commit(commit) => Answer::Outcomes(self.commit(turn, &commit, None)),
+            Action::Stage(owner, commit) => Answer::Outcomes(self.commit(turn, &commit, Some(owner))),
             Action::FetchOffsets { caller, topics } => {
                 if let (Some(caller), Membership::Consumer(consumer)) = (&caller, &self.membership) {
                     consumer.may_fetch(caller)?;
@@ -235,20 +239,26 @@ impl Group {
         either!(&mut self.membership, group => group.resume(turn));
     }
 
-    fn commit(&mut self, turn: &mut Turn, commit: &Commit) -> Vec<Result<(), Refusal>> {
-        if commit.caller.epoch < 0 && self.membership.is_empty() {
-            return self.offsets.commit(turn, commit, |_| Ok(()));
+    fn commit(&mut self, turn: &mut Turn, commit: &Commit, owner: Option<Owner>) -> Vec<Result<(), Refusal>> {
+        // A producer from before KIP-447 names no member, and is fenced by its transactional id alone.
+        let is_anonymous = owner.is_some() && commit.caller.identity.member.is_empty();
+        if commit.caller.epoch < 0 && (self.membership.is_empty() || is_anonymous) {
+            return self.offsets.commit(turn, commit, owner, |_| Ok(()));
         }
         if !self.exists() {
             let refusal = if commit.knows_member_epochs { Refusal::GroupNotFound } else { Refusal::IllegalGeneration };
-            return self.offsets.commit(turn, commit, |_| Err(refusal.clone()));
+            return self.offsets.commit(turn, commit, owner, |_| Err(refusal.clone()));
         }
         match &mut self.membership {
             Membership::Classic(classic) => {
-                let verdict = classic.may_commit(turn, &commit.caller);
-                self.offsets.commit(turn, commit, |_| verdict.clone())
+                // The partitions' next owner waits for the transaction to end, so a rebalance need not refuse it.
+                let verdict = match classic.may_commit(turn, &commit.caller) {
+                    Err(Refusal::Rebalancing) if owner.is_some() => Ok(()),
+                    verdict => verdict,
+                };
+                self.offsets.commit(turn, commit, owner, |_| verdict.clone())
             }
-            Membership::Consumer(consumer) => self.offsets.commit(turn, commit, consumer.may_commit(commit)),
+            Membership::Consumer(consumer) => self.offsets.commit(turn, commit, owner, consumer.may_commit(commit)),
         }
     }
 }

@@ -17,6 +17,7 @@ mod offsets;
 mod record;
 mod request;
 mod roster;
+mod staged;
 mod turn;
 mod watch;
 

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Blob, Committed, Name, Partition, Profile, Time};
+use crate::batch::Owner;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
@@ -24,6 +25,9 @@ pub(super) enum Change {
     Classic(ClassicChange),
     /// Makes the group a consumer group, if it is not.
     Consumer(ConsumerChange),
+    /// Adds to the offsets of an open transaction.
+    Stage(Owner, Vec<(Partition, Committed)>),
+    Unstage(Owner),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

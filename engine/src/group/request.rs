@@ -5,6 +5,7 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use super::{Blob, Name, Partition, Protocol, Refusal, TopicView, Topics};
+use crate::batch::Owner;
 
 #[derive(Clone, Debug)]
 pub enum Request {
@@ -41,6 +42,8 @@ pub enum Action {
     ConsumerHeartbeat(Box<ConsumerHeartbeat>),
     /// `Outcomes`, one for each partition.
     Commit(Commit),
+    /// The same, for offsets that take effect if this owner's transaction commits.
+    Stage(Owner, Commit),
     /// `Offsets`, in the order asked; without `topics`, all that there are.
     FetchOffsets { caller: Option<Caller>, topics: Option<Vec<(TopicKey, Vec<i32>)>> },
     /// `Outcomes`, one for each partition.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Cleaned, Index, Ledger, LogId, Mark, Producers, Source, Summary, Walk};
+use super::{Cleaned, Index, Ledger, LogId, Mark, Producers, Source, Summary, Transactions, Walk};
 use crate::Error;
 use crate::directory::Directory;
 use crate::disk::{self, Access, BLOCK, Volume, block_floor};
@@ -21,6 +21,7 @@ pub struct Image {
     /// The active segment's last, partial block, which its file does not have.
     pub remainder: Bytes,
     pub producers: Producers,
+    pub transactions: Transactions,
     pub cleaned: Cleaned,
     pub ledger: Ledger,
 }
@@ -35,6 +36,7 @@ impl Default for Image {
             index,
             remainder: Bytes::new(),
             producers,
+            transactions: Transactions::default(),
             cleaned: Cleaned::default(),
             ledger: Ledger::default(),
         }
@@ -75,6 +77,7 @@ pub struct Outline {
     /// Never empty.
     pub unfinished: Vec<Unfinished>,
     pub producers: Producers,
+    pub transactions: Transactions,
     pub cleaned: Cleaned,
     pub ledger: Ledger,
 }
@@ -138,6 +141,7 @@ impl Outline {
             closed: image.closed,
             unfinished,
             producers: image.producers,
+            transactions: image.transactions,
             cleaned: image.cleaned,
             ledger: image.ledger,
         };
@@ -205,6 +209,7 @@ impl Outline {
             Walk { path: &path, at: segment.summary.end_mark(), end: segment.end }.scan(&source, |batch| {
                 segment.summary.add(&batch.header, &mut segment.index, now_ms);
                 self.producers.add(&batch.header, now_ms);
+                self.transactions.replay(&batch);
                 Ok(())
             })?;
             // A killed process may have written the last commit without syncing it.

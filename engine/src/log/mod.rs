@@ -7,6 +7,7 @@ mod ledger;
 mod producers;
 mod segment;
 mod tail;
+mod transactions;
 mod walk;
 
 use std::collections::VecDeque;
@@ -19,13 +20,14 @@ pub use compact::{Cleaned, Tombstones};
 pub use image::{Image, Outline, Unfinished};
 pub use index::{Index, Mark};
 pub use ledger::Ledger;
-pub use producers::Producers;
+pub use producers::{ProducerState, Producers};
 pub(crate) use segment::{Open, Segment};
 pub use segment::{SegmentId, Summary};
 pub(crate) use tail::Tail;
+pub use transactions::{Aborted, Aborts, Transactions};
 pub use walk::{Source, Walk};
 
-use crate::batch::Valid;
+use crate::batch::{Header, Marker, Producer, Valid};
 use crate::catalog::TopicConfig;
 use crate::disk::block_floor;
 use crate::routing::QueueId;
@@ -69,6 +71,14 @@ pub struct Bounds {
     pub end: u64,
 }
 
+/// Which records a reader is to see.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Isolation {
+    Uncommitted,
+    /// None at or after the first of an open transaction, and with word of which were aborted.
+    Committed,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum AppendError {
     #[error("there is no such partition")]
@@ -83,6 +93,8 @@ pub enum AppendError {
     StaleEpoch,
     #[error("the batch is out of order: expected sequence {expected}")]
     OutOfOrder { expected: i32 },
+    #[error("the batch is not part of its producer's transaction")]
+    OutsideTransaction,
 }
 
 pub(crate) struct Log {
@@ -92,6 +104,7 @@ pub(crate) struct Log {
     /// Never empty. The last is the active one; any others that are still open are on their way to being closed.
     pub segments: VecDeque<Segment>,
     pub producers: Producers,
+    pub transactions: Transactions,
     pub cleaned: Cleaned,
     /// Empty unless the log is a queue's.
     pub ledger: Ledger,
@@ -102,8 +115,8 @@ pub(crate) struct Log {
 impl Log {
     pub fn empty(id: LogId, config: Arc<TopicConfig>) -> Self {
         let segments = VecDeque::from([Segment::empty(0)]);
-        let (bounds, producers, cleaned, ledger, unjournalled) = Default::default();
-        Self { id, config, bounds, segments, producers, cleaned, ledger, unjournalled }
+        let (bounds, producers, transactions, cleaned, ledger, unjournalled) = Default::default();
+        Self { id, config, bounds, segments, producers, transactions, cleaned, ledger, unjournalled }
     }
 
     pub fn restore(outline: Outline, config: Arc<TopicConfig>) -> Self {
@@ -117,11 +130,13 @@ impl Log {
         let mut log = Self {
             segments,
             producers: outline.producers,
+            transactions: outline.transactions,
             cleaned: outline.cleaned,
             ledger: outline.ledger,
             ..Self::empty(outline.id, config)
         };
         log.bounds = Bounds { start: outline.start, end: log.next_offset() };
+        log.transactions.trim(outline.start);
         log
     }
 
@@ -131,6 +146,16 @@ impl Log {
 
     pub fn next_offset(&self) -> u64 {
         self.active().end
+    }
+
+    /// The last stable offset: every record below it is durable, and no open transaction's.
+    pub fn stable(&self) -> u64 {
+        self.transactions.first_open().unwrap_or(u64::MAX).clamp(self.bounds.start, self.bounds.end)
+    }
+
+    /// Where a reader must stop.
+    pub fn limit(&self, isolation: Isolation) -> u64 {
+        if isolation == Isolation::Committed { self.stable() } else { self.bounds.end }
     }
 
     pub fn size(&self) -> u64 {
@@ -172,16 +197,34 @@ impl Log {
     }
 
     /// Returns the batch's base offset, which for a repeated batch is the one that it already has.
-    pub fn append(&mut self, mut batch: Valid, now_ms: i64) -> Result<u64, AppendError> {
-        let size = batch.header.size() as u64;
-        if size > self.config.segment_bytes {
+    pub fn append(&mut self, batch: Valid, now_ms: i64) -> Result<u64, AppendError> {
+        if batch.header.size() as u64 > self.config.segment_bytes {
             return Err(AppendError::ExceedsSegment);
         }
         if let Some(offset) = self.producers.check(&batch.header)? {
             return Ok(offset);
         }
+        let is_in_transaction = |producer: Producer| self.transactions.open_since(producer.id).is_some();
+        if !batch.header.is_transactional() && batch.header.producer().is_some_and(is_in_transaction) {
+            return Err(AppendError::OutsideTransaction);
+        }
+        let header = self.push(batch, now_ms);
+        self.producers.add(&header, now_ms);
+        self.transactions.add(&header);
+        Ok(header.base_offset())
+    }
+
+    /// Ends the producer's transaction, and returns the marker's size. `None` if it has none open here.
+    pub fn mark(&mut self, marker: Marker, now_ms: i64) -> Option<u64> {
+        self.transactions.open_since(marker.owner.id)?;
+        let header = self.push(marker.batch(now_ms), now_ms);
+        self.transactions.end(marker, header.base_offset());
+        Some(header.size() as u64)
+    }
+
+    fn push(&mut self, mut batch: Valid, now_ms: i64) -> Header {
         let active = self.active();
-        if active.size + size > self.config.segment_bytes
+        if active.size + batch.header.size() as u64 > self.config.segment_bytes
             || now_ms - active.first_append_ms > self.config.roll_ms(self.id)
         {
             self.roll();
@@ -193,8 +236,7 @@ impl Log {
         batch.header.place(offset);
         open.tail.push_batch(offset, batch.header.as_bytes(), &batch.body);
         summary.add(&batch.header, &mut open.index, now_ms);
-        self.producers.add(&batch.header, now_ms);
-        Ok(offset)
+        batch.header
     }
 
     /// Starts a new segment, unless the active one is empty.
@@ -208,6 +250,7 @@ impl Log {
     pub fn trim(&mut self, offset: u64) -> Vec<Segment> {
         assert!(offset <= self.bounds.end, "only durable records are trimmed");
         self.bounds.start = self.bounds.start.max(offset);
+        self.transactions.trim(self.bounds.start);
         if self.bounds.start == self.next_offset() {
             self.roll();
         }
@@ -244,14 +287,15 @@ impl Log {
         dropped
     }
 
-    /// Where the log would start if retention were applied now. It takes whole segments only.
+    /// Where the log would start if retention were applied now. It takes whole segments only, and none that an open
+    /// transaction keeps from being read.
     pub fn retained_from(&self, now_ms: i64) -> u64 {
         let (mut start, mut size) = (self.bounds.start, self.size());
         for Segment { summary, .. } in self.segments.iter().take_while(|_| self.config.deletes) {
             size -= summary.size;
             let too_old = self.config.retention_ms.is_some_and(|ms| now_ms.saturating_sub(summary.newest_ms()) > ms);
             let too_much = self.config.retention_bytes.is_some_and(|bytes| size >= bytes);
-            if !(too_old || too_much) || summary.end > self.bounds.end {
+            if !(too_old || too_much) || summary.end > self.stable() {
                 break;
             }
             start = start.max(summary.end);
@@ -270,6 +314,7 @@ impl Log {
             index: open.index.clone(),
             remainder: open.tail.parts(block_floor(summary.size)..summary.size).collect::<Vec<_>>().concat().into(),
             producers: self.producers.clone(),
+            transactions: self.transactions.clone(),
             cleaned: self.cleaned.clone(),
             ledger: self.ledger.clone(),
         }

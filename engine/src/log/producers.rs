@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::AppendError;
-use crate::batch::Header;
+use super::{AppendError, Transactions};
+use crate::batch::{Header, Owner};
 
 /// Clients keep at most this many requests in flight.
 const BATCHES_REMEMBERED: usize = 5;
@@ -29,6 +29,16 @@ struct Sent {
     sequence: i32,
     count: u32,
     offset: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ProducerState {
+    pub owner: Owner,
+    /// Both are -1 if the log remembers only its transaction.
+    pub last_sequence: i32,
+    pub heard_ms: i64,
+    /// Where its open transaction began.
+    pub open_since: Option<u64>,
 }
 
 impl Sent {
@@ -60,7 +70,7 @@ impl Producers {
 
     /// Takes in a batch that has its place in the log.
     pub fn add(&mut self, header: &Header, now_ms: i64) {
-        let Some(batch) = header.producer() else { return };
+        let Some(batch) = header.producer().filter(|_| !header.is_control()) else { return };
         if self.0.len() >= PRODUCERS_MAX {
             self.forget_older_half();
         }
@@ -75,6 +85,23 @@ impl Producers {
         known.heard_ms = now_ms;
         known.recent.reserve_exact(1);
         known.recent.push_back(Sent { sequence: batch.sequence, count: header.count(), offset: header.base_offset() });
+    }
+
+    pub fn describe(&self, transactions: &Transactions) -> Vec<ProducerState> {
+        let known = self.0.iter().map(|(&id, producer)| {
+            let last_sequence =
+                producer.recent.back().map_or(-1, |sent| sent.next_sequence().wrapping_sub(1) & i32::MAX);
+            (Owner { id, epoch: producer.epoch }, last_sequence, producer.heard_ms)
+        });
+        let forgotten =
+            transactions.owners().filter(|owner| !self.0.contains_key(&owner.id)).map(|owner| (owner, -1, -1));
+        let describe = |(owner, last_sequence, heard_ms): (Owner, _, _)| ProducerState {
+            owner,
+            last_sequence,
+            heard_ms,
+            open_since: transactions.open_since(owner.id),
+        };
+        known.chain(forgotten).map(describe).collect()
     }
 
     pub fn expire(&mut self, now_ms: i64) {

@@ -116,17 +116,17 @@ impl Tail {
         pages.chain((!tip.is_empty()).then(|| Bytes::copy_from_slice(tip))).collect()
     }
 
-    /// The bytes of the batch that holds `offset` and of those after it that fit in `max_bytes`, none past `limit`.
-    /// `None` if that batch is not in memory.
-    pub fn span(&self, offset: u64, max_bytes: u64, limit: u64) -> Option<Range<u64>> {
+    /// The bytes of the batch that holds `offset` and of those after it that fit in `max_bytes`, none from `limit`
+    /// on; and the offset after them, unless they reach the end. `None` if that batch is not in memory.
+    pub fn span(&self, offset: u64, max_bytes: u64, limit: u64) -> Option<(Range<u64>, Option<u64>)> {
         let first = self.batches.partition_point(|mark| mark.offset <= offset).checked_sub(1)?;
         let boundary = |index: usize| self.batches.get(index).map_or(self.end(), |mark| mark.position);
         let (start, reach) = (boundary(first), boundary(first).saturating_add(max_bytes));
-        if reach >= limit {
-            return Some(start..limit);
+        let mut last = self.batches.partition_point(|mark| mark.offset < limit);
+        if reach < boundary(last) {
+            last = (self.batches.partition_point(|mark| mark.position <= reach) - 1).max(first + 1);
         }
-        let last = self.batches.partition_point(|mark| mark.position <= reach) - 1;
-        Some(start..boundary(last.max(first + 1)))
+        Some((start..boundary(last), self.batches.get(last).map(|mark| mark.offset)))
     }
 
     fn pages_in(&self, range: Range<u64>) -> impl Iterator<Item = (&Bytes, Range<usize>)> {

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::journals::read_if_there;
 use super::{Fault, Found, Patched, StoredSegment};
 use crate::batch::Batch;
-use crate::catalog::{self, CATALOG_LOG, GROUP_LOGS};
+use crate::catalog::{self, CATALOG_LOG, GROUP_LOGS, TRANSACTION_LOGS};
 use crate::directory::Directory;
 use crate::disk::{self, Volume};
 use crate::log::{Index, LogId, Summary};
@@ -32,6 +32,7 @@ fn check_records(batch: &Batch<'_>, log: Option<LogId>, scratch: &mut Vec<u8>) -
     let decoded = match log {
         Some(CATALOG_LOG) => decode_records(batch.bytes(), drop::<catalog::Record>),
         Some(log) if GROUP_LOGS.contains(&log.0) => decode_records(batch.bytes(), drop::<group::Record>),
+        Some(log) if TRANSACTION_LOGS.contains(&log.0) => decode_records(batch.bytes(), drop::<crate::txn::Record>),
         _ => return Ok(()),
     };
     decoded.map(drop).ok_or_else(|| "a record cannot be decoded".into())

@@ -10,7 +10,7 @@ use crate::Error;
 use crate::directory::Directory;
 use crate::disk::{self, Volume, block_floor};
 use crate::journal::Remains;
-use crate::log::{Bounds, Image, Ledger, LogId, Mark, Outline, Producers, SegmentId, Summary};
+use crate::log::{Bounds, Image, Ledger, LogId, Mark, Outline, Producers, SegmentId, Summary, Transactions};
 
 const UNKNOWN: u64 = u64::MAX;
 
@@ -65,6 +65,8 @@ pub struct StoredLog {
     /// What the journal says of it, less any torn tail, if start-up would accept that.
     pub(super) accepted: Option<Remains>,
     pub(super) producers: Producers,
+    /// As they stood at this offset.
+    pub(super) transactions: (Transactions, u64),
     /// What is settled, if it is a queue's.
     pub ledger: Ledger,
     /// Whether its segments are known, and not merely pieced together.
@@ -103,7 +105,17 @@ impl StoredLog {
         // Without the batches since the image, a producer's next sequence would look wrong.
         let producers = if is_accepted { outline.producers } else { Producers::default() };
         let bounds = Bounds { start: outline.start, end };
-        Ok(Some(Self { id, bounds, segments, accepted, producers, ledger: outline.ledger, is_outlined: true }))
+        let transactions = (outline.transactions, if is_accepted { end } else { outline.unfinished[0].summary.end });
+        Ok(Some(Self {
+            id,
+            bounds,
+            segments,
+            accepted,
+            producers,
+            transactions,
+            ledger: outline.ledger,
+            is_outlined: true,
+        }))
     }
 
     /// The log as far as its files and the commits that are left bear it out.
@@ -153,7 +165,26 @@ impl StoredLog {
         }
         segments.retain(|at| at.id.base < at.end.offset && !ledger.covers(at.id.base..at.end.offset));
         let bounds = Bounds { start: segments.first().map_or(end, |first| first.id.base.max(start)), end };
-        Ok(Self { id, bounds, segments, accepted: None, producers: Producers::default(), ledger, is_outlined: false })
+        let (producers, transactions) = Default::default();
+        Ok(Self { id, bounds, segments, accepted: None, producers, transactions, ledger, is_outlined: false })
+    }
+}
+
+impl StoredLog {
+    /// What is known of its transactions, brought up to date with the batches that are intact.
+    pub(super) fn mended_transactions(&self, volume: &Volume) -> disk::Result<Transactions> {
+        let (mut transactions, known_to) = self.transactions.clone();
+        for segment in self.segments.iter().filter(|segment| segment.end.offset > known_to) {
+            let mut scan = segment.scan(volume)?;
+            while let Some(found) = scan.step()? {
+                if let super::Found::Batch(_, batch) = found
+                    && batch.header.base_offset() >= known_to
+                {
+                    transactions.replay(&batch);
+                }
+            }
+        }
+        Ok(transactions)
     }
 }
 

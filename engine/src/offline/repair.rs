@@ -190,8 +190,8 @@ impl Repair {
                     None => (closed.last().map_or(start, |last| last.end), Ledger::default()),
                 };
                 let active = Summary::empty(end);
-                let image =
-                    Image { start, closed, active, producers: log.producers.clone(), ledger, ..Image::default() };
+                let (producers, transactions) = (log.producers.clone(), log.mended_transactions(volume)?);
+                let image = Image { start, closed, active, producers, transactions, ledger, ..Image::default() };
                 (Remains { image: Some(image.encode()), start, ..Remains::default() }, live)
             }
         };
@@ -211,7 +211,7 @@ impl Repair {
                 closed.push(*summary);
             } else {
                 let mut writer = writer(segment.id.base)?;
-                writer.salvage(segment)?;
+                writer.salvage(segment, &log.transactions.0)?;
                 closed.push(writer.finish()?);
             }
         }

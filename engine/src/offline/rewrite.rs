@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 
 use super::{Found, StoredSegment};
-use crate::batch::{batches, fillers};
+use crate::batch::{Marker, Outcome, Owner, batches, fillers};
 use crate::directory::{Directory, Manifest};
 use crate::disk::{self, Durability, File, Volume};
 use crate::journal::{FrameBuilder, Remains, Seed};
-use crate::log::{Index, LogId, SegmentId, Summary};
+use crate::log::{Index, LogId, SegmentId, Summary, Transactions};
 
 const WRITE_BYTES: usize = 1 << 20;
 
@@ -82,18 +82,34 @@ impl<'a> SegmentWriter<'a> {
         self.push(&bytes)
     }
 
+    /// Puts back the abort markers that the gap is known to have had. Without one, a client would drop all that its
+    /// producer wrote afterwards.
+    fn mend_to(&mut self, offset: u64, transactions: &Transactions) -> disk::Result<()> {
+        let gap = self.summary.end..offset;
+        let mut lost = transactions.aborts(gap.clone()).into_sorted();
+        lost.sort_unstable_by_key(|aborted| aborted.marker);
+        for aborted in lost.into_iter().filter(|aborted| gap.contains(&aborted.marker)) {
+            self.fill_to(aborted.marker)?;
+            let marker = Marker { owner: Owner { id: aborted.producer, epoch: 0 }, outcome: Outcome::Abort };
+            let mut batch = marker.batch(self.summary.max_timestamp);
+            batch.header.place(aborted.marker);
+            self.push(&[&batch.header.as_bytes()[..], batch.body()].concat())?;
+        }
+        self.fill_to(offset)
+    }
+
     /// Copies every intact batch, and covers the rest of the segment's offsets with fillers.
-    pub fn salvage(&mut self, segment: &StoredSegment) -> disk::Result<()> {
+    pub fn salvage(&mut self, segment: &StoredSegment, transactions: &Transactions) -> disk::Result<()> {
         let (mut scan, mut scratch) = (segment.scan(self.draft.volume)?, Vec::new());
         while let Some(found) = scan.step()? {
             if let Found::Batch(_, batch) =
                 found.with_records_checked(&segment.path, Some(segment.id.log), &mut scratch)
             {
-                self.fill_to(batch.header.base_offset())?;
+                self.mend_to(batch.header.base_offset(), transactions)?;
                 self.push(batch.bytes())?;
             }
         }
-        self.fill_to(segment.end.offset)
+        self.mend_to(segment.end.offset, transactions)
     }
 
     pub fn finish(self) -> disk::Result<Summary> {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::journals::Journals;
 use super::{Fault, Found, StoredLog};
-use crate::catalog::{CATALOG_LOG, Catalog, GROUP_LOGS, Record, TopicPolicy};
+use crate::catalog::{CATALOG_LOG, Catalog, INTERNAL_LOGS, Record, TopicPolicy};
 use crate::directory::Directory;
 use crate::disk::{Access, Volume};
 use crate::journal::Remains;
@@ -103,7 +103,7 @@ impl Survey {
     pub fn logs(&self) -> impl Iterator<Item = LogId> {
         let partitions = self.catalog.topics().flat_map(|topic| &topic.logs);
         let others = partitions.chain(&self.queue_logs).chain(&self.orphans).copied();
-        [CATALOG_LOG].into_iter().chain(GROUP_LOGS.map(LogId)).chain(others)
+        INTERNAL_LOGS.map(LogId).chain(others)
     }
 
     pub fn log(&self, id: LogId) -> Result<StoredLog, Error> {

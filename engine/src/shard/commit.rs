@@ -14,10 +14,10 @@ use tokio::task::{JoinHandle, spawn_local};
 use super::checkpoint::Checkpoints;
 use super::{Shard, Slot, join};
 use crate::Stopped;
-use crate::batch::Valid;
+use crate::batch::{Owner, Valid};
 use crate::disk::{Access, block_floor};
 use crate::journal::{Append, Entry, FrameBuilder, Writer};
-use crate::log::{AppendError, LogId};
+use crate::log::{AppendError, Isolation, LogId};
 
 /// Beyond this many in one commit, segments go through the journal, which bounds its syncs.
 const DIRECT_SEGMENTS_MAX: usize = 32;
@@ -95,9 +95,18 @@ struct Commit {
 
 impl Shard {
     /// Appends to topics' logs. The batches are not durable, nor visible, until the next commit has finished.
-    pub fn append_many(&self, batches: Vec<(LogId, Valid)>) -> Vec<Result<crate::Appended, AppendError>> {
+    /// They must all be in `owner`'s transaction or, without one, in none.
+    pub fn append_many(
+        &self,
+        batches: Vec<(LogId, Valid)>,
+        owner: Option<Owner>,
+    ) -> Vec<Result<crate::Appended, AppendError>> {
         let now_ms = self.shared.clock.wall();
-        let outcomes = batches.into_iter().map(|(log, batch)| self.append(log, batch, now_ms)).collect();
+        let append = |(log, batch): (LogId, Valid)| match batch.header.owner() == owner {
+            true => self.append(log, batch, now_ms),
+            false => Err(AppendError::OutsideTransaction),
+        };
+        let outcomes = batches.into_iter().map(append).collect();
         self.throttle();
         outcomes
     }
@@ -109,15 +118,10 @@ impl Shard {
         }
         let size = batch.header.size() as u64;
         self.spend_space(size)?;
-        let offset = self.append_to(&slot, batch, now_ms)?;
+        let offset = slot.log.borrow_mut().append(batch, now_ms)?;
+        self.enlist(&slot);
         self.commits.waiting_bytes.update(|bytes| bytes + size);
         Ok(crate::Appended { offset, start: slot.log.borrow().bounds.start })
-    }
-
-    pub(super) fn append_to(&self, slot: &Rc<Slot>, batch: Valid, now_ms: i64) -> Result<u64, AppendError> {
-        let offset = slot.log.borrow_mut().append(batch, now_ms)?;
-        self.enlist(slot);
-        Ok(offset)
     }
 
     /// Has the next commit look at a log, which has grown or rolled.
@@ -143,11 +147,18 @@ impl Shard {
 
     /// Calls `then` once everything done on this shard so far is durable, or drops it if that will never be.
     pub fn after_commit(&self, then: impl FnOnce() + 'static) {
+        if self.commits.next.borrow().has_work() {
+            self.commits.force();
+        }
+        self.after_lazy_commit(then);
+    }
+
+    /// The same, without hurrying what can wait.
+    pub(super) fn after_lazy_commit(&self, then: impl FnOnce() + 'static) {
         if self.shared.failure.initialized() {
             return;
         }
         if self.commits.next.borrow().has_work() {
-            self.commits.force();
             return self.commits.next.borrow_mut().waiters.push(Box::new(then));
         }
         if let Some(waiters) = &mut *self.commits.in_flight.borrow_mut() {
@@ -276,11 +287,13 @@ impl Shard {
 
     fn reveal(self: &Rc<Self>, slot: &Rc<Slot>, append: &Append) {
         let mut log = slot.log.borrow_mut();
+        let stable = log.stable();
         log.bounds.end = append.end_offset;
+        let is_stabler = log.stable() > stable;
         let (_, open) = log.open_at(append.base).expect("a segment stays open until it is committed");
         let grown = append.size - std::mem::replace(&mut open.committed, append.size);
         drop(log);
-        slot.tell_watches(grown);
+        slot.tell_watches(grown, |isolation| is_stabler || isolation == Isolation::Uncommitted);
         self.write_in_background_if_due(slot);
     }
 

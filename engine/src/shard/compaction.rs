@@ -12,7 +12,7 @@ use tokio::sync::Mutex;
 
 use super::{Shard, Slot};
 use crate::disk::{DiskError, Volume};
-use crate::log::compact::{Draft, Keys, Plan, Scan, Sieve, Survey, Visitor};
+use crate::log::compact::{Draft, Keys, Plan, Scan, Sieve, Sifting, Visitor};
 use crate::log::{Mark, SegmentId, Summary};
 use crate::{Error, Stopped};
 
@@ -90,7 +90,8 @@ impl Shard {
 
     async fn compact(self: &Rc<Self>, slot: &Rc<Slot>, plan: Plan) -> Result<(), Setback> {
         let sieve = Arc::new(Sieve { keys: self.note_keys(slot, plan.dirty).await?, expired: plan.expired });
-        let (reach, outcome) = (sieve.reach(), self.rewrite_all(slot, sieve.reach(), Some(&sieve)).await);
+        let (reach, outcome) =
+            (sieve.reach(), self.rewrite_all(slot, sieve.reach(), Some(Sifting::new(sieve.clone()))).await);
         if outcome.is_ok() {
             slot.log.borrow_mut().finish_pass(&sieve, self.shared.clock.wall());
         }
@@ -105,7 +106,8 @@ impl Shard {
     async fn note_keys(&self, slot: &Slot, dirty: Range<u64>) -> Result<Keys, Setback> {
         let secret = [self.shared.draw("keys", slot.id.0), self.shared.draw("more keys", slot.id.0)];
         let (offsets, bytes_max) = (dirty.clone(), self.shared.settings.compaction_keys_bytes());
-        let mut keys = self.disk.run(move |_| Keys::new(offsets, bytes_max, secret)).await;
+        let aborts = slot.log.borrow().transactions.aborts(0..dirty.end);
+        let mut keys = self.disk.run(move |_| Keys::new(offsets, bytes_max, secret, aborts)).await;
         while keys.noted().end < dirty.end {
             let offset = keys.noted().end;
             let segment = slot.log.borrow().closed_from(offset).next().copied();
@@ -125,7 +127,7 @@ impl Shard {
         self: &Rc<Self>,
         slot: &Rc<Slot>,
         mut offsets: Range<u64>,
-        sieve: Option<&Arc<Sieve>>,
+        mut sifting: Option<Sifting>,
     ) -> Result<(), Setback> {
         let mut outcome = Ok(());
         loop {
@@ -133,45 +135,57 @@ impl Shard {
             let bytes_max = if self.is_short_of_space() { 0 } else { slot.log.borrow().config.segment_bytes };
             let sources = slot.log.borrow().run_from(offsets.start, offsets.end, bytes_max);
             let Some(last) = sources.last() else { return outcome };
-            match self.rewrite(slot, &sources, sieve).await {
-                Ok(()) => {}
+            match self.rewrite(slot, &sources, sifting.clone()).await {
+                Ok(onward) => sifting = onward,
                 Err(Setback::Overtaken) => continue,
                 // A later segment may shrink enough to fit, and so make room for this one.
-                Err(Setback::NoRoom) => outcome = Err(Setback::NoRoom),
+                Err(Setback::NoRoom) => {
+                    sifting.iter_mut().for_each(Sifting::pass_over);
+                    outcome = Err(Setback::NoRoom);
+                }
                 Err(setback) => return Err(setback),
             }
             offsets.start = last.end;
         }
     }
 
+    /// Returns the sifting as it stands after these segments.
     async fn rewrite(
         self: &Rc<Self>,
         slot: &Rc<Slot>,
         sources: &[Summary],
-        sieve: Option<&Arc<Sieve>>,
-    ) -> Result<(), Setback> {
+        sifting: Option<Sifting>,
+    ) -> Result<Option<Sifting>, Setback> {
         if let [only] = sources {
-            let Some(sieve) = sieve else { return Ok(()) };
-            if self.scan(slot, only, only.start_mark(), Survey(sieve.clone())).await?.1.is_continue() {
-                return Ok(());
+            let Some(survey) = sifting.clone() else { return Ok(None) };
+            if let (onward, ControlFlow::Continue(())) = self.scan(slot, only, only.start_mark(), survey).await? {
+                return Ok(Some(onward));
             }
         }
-        let draft = Draft::new(self.shared.directory.clone(), slot.id, sources, sieve.cloned());
+        let draft = Draft::new(self.shared.directory.clone(), slot.id, sources, sifting);
         let (id, drafting) = (draft.id(), slot.compaction.drafting.lock().await);
-        let outcome = self.write_draft(slot, sources, draft).await.and_then(|summary| {
-            slot.log.borrow_mut().replace(sources, summary).then_some(()).ok_or(Setback::Overtaken)
+        let outcome = self.write_draft(slot, sources, draft).await.and_then(|(Draft { mut sifting, .. }, summary)| {
+            let dropped =
+                sifting.as_mut().map(|sifting| std::mem::take(&mut sifting.dropped_aborts)).unwrap_or_default();
+            slot.log.borrow_mut().replace(sources, summary, &dropped).then_some(sifting).ok_or(Setback::Overtaken)
         });
         if outcome.is_err() {
             self.remove_files(vec![id]).await;
         }
         self.link().usage.set_draft_bytes(0);
         drop(drafting);
-        outcome?;
+        let onward = outcome?;
         self.clone().save(slot.clone()).await?;
-        Ok(self.remove_segments(slot, sources.iter().map(|source| source.id(slot.id)).collect()).await?)
+        self.remove_segments(slot, sources.iter().map(|source| source.id(slot.id)).collect()).await?;
+        Ok(onward)
     }
 
-    async fn write_draft(&self, slot: &Slot, sources: &[Summary], mut draft: Draft) -> Result<Summary, Setback> {
+    async fn write_draft(
+        &self,
+        slot: &Slot,
+        sources: &[Summary],
+        mut draft: Draft,
+    ) -> Result<(Draft, Summary), Setback> {
         for source in sources {
             let mut scan = self.start_scan(slot, source, source.start_mark());
             while scan.outcome().is_none() {
@@ -181,7 +195,7 @@ impl Shard {
                 }
             }
         }
-        Ok(self.store(draft, Draft::finish).await?.1)
+        self.store(draft, Draft::finish).await
     }
 
     async fn store<T: Send + 'static>(

@@ -6,16 +6,17 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 use tokio::sync::{Notify, oneshot};
 
-use super::state::StateLog;
+use super::state::{StateLog, log_for};
 use super::{Shard, Slot};
 use crate::Error;
 use crate::catalog::{Catalog, GROUP_LOGS};
-use crate::group::{Answer, Coordinator, Effect, Request, RequestId, Time};
+use crate::group::{Answer, Coordinator, Effect, Name, Request, RequestId, Time};
 use crate::log::LogId;
+use crate::txn::{Marker, Owner, Participant};
 
 /// The log that holds a group. This is part of the format.
 pub fn group_log(group: &str) -> LogId {
-    LogId(GROUP_LOGS.start + u64::from(crc_fast::crc32_iscsi(group.as_bytes())) % (GROUP_LOGS.end - GROUP_LOGS.start))
+    log_for(group, GROUP_LOGS)
 }
 
 pub(super) struct Host {
@@ -47,9 +48,24 @@ impl Shard {
         }
     }
 
-    pub fn ask_coordinator(self: &Rc<Self>, log: LogId, request: Request, asker: oneshot::Sender<Answer>) {
+    fn group_host(&self, log: LogId) -> Rc<Host> {
         let hosts = self.coordinators.borrow();
-        let host = hosts.iter().find(|host| host.id == log).expect("a request goes to its coordinator's owner");
+        hosts.iter().find(|host| host.id == log).expect("a request goes to its coordinator's owner").clone()
+    }
+
+    pub(super) fn mark_group(self: &Rc<Self>, group: &Name, marker: Marker) {
+        let host = self.group_host(group_log(group));
+        self.step(&host, |coordinator, now, topics, out| coordinator.mark(now, topics, group, marker, out));
+    }
+
+    pub(super) fn groups_in_transactions(&self) -> Vec<(Owner, Participant)> {
+        let hosts = self.coordinators.borrow();
+        let open = hosts.iter().flat_map(|host| host.coordinator.borrow().in_transactions());
+        open.map(|(owner, group)| (owner, Participant::Group(group))).collect()
+    }
+
+    pub fn ask_coordinator(self: &Rc<Self>, log: LogId, request: Request, asker: oneshot::Sender<Answer>) {
+        let host = &self.group_host(log);
         let id = host.requests.replace(host.requests.get() + 1);
         host.askers.borrow_mut().insert(id, asker);
         self.step(host, |coordinator, now, topics, out| coordinator.handle(now, topics, RequestId(id), request, out));
@@ -79,11 +95,12 @@ impl Shard {
             host.log.compact_if_due(self, coordinator.snapshot());
         }
         // Even a reply that stored nothing may tell of a record that is not yet durable.
+        let waits = !replies.is_empty() && !host.log.is_durable();
         let send = move || replies.into_iter().for_each(|(asker, answer)| drop(asker.send(answer)));
-        if host.log.is_durable() {
-            send()
-        } else {
+        if waits {
             self.after_commit(send)
+        } else {
+            send()
         }
 
         if coordinator.deadline().is_some_and(|deadline| host.alarm.get().is_none_or(|alarm| deadline.0 < alarm.0)) {

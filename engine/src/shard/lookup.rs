@@ -2,7 +2,7 @@
 
 use super::{ReadError, Shard, Slot};
 use crate::batch::{Malformed, batches};
-use crate::log::{Bounds, LogId};
+use crate::log::{Bounds, Isolation, LogId, ProducerState};
 use crate::{Damage, Error};
 
 const STRIDE_BYTES: u64 = 64 << 10;
@@ -29,6 +29,8 @@ pub struct Located {
 #[derive(Clone, Copy, Debug)]
 pub struct Status {
     pub bounds: Bounds,
+    /// The last stable offset.
+    pub stable: u64,
     pub size_bytes: u64,
 }
 
@@ -36,7 +38,28 @@ impl Shard {
     pub fn status(&self, log: LogId) -> Result<Status, ReadError> {
         let slot = self.readable(log)?;
         let log = slot.log.borrow();
-        Ok(Status { bounds: log.bounds, size_bytes: log.size() })
+        Ok(Status { bounds: log.bounds, stable: log.stable(), size_bytes: log.size() })
+    }
+
+    pub fn producers(&self, log: LogId) -> Result<Vec<ProducerState>, ReadError> {
+        let slot = self.readable(log)?;
+        let log = slot.log.borrow();
+        Ok(log.producers.describe(&log.transactions))
+    }
+
+    pub async fn seek_within(
+        &self,
+        log: LogId,
+        seek: Seek,
+        isolation: Isolation,
+    ) -> Result<Option<Located>, ReadError> {
+        let found = self.seek(log, seek).await?;
+        let limit = self.readable(log)?.log.borrow().limit(isolation);
+        Ok(match seek {
+            Seek::Start => found,
+            Seek::End => Some(Located { offset: limit, timestamp: -1 }),
+            _ => found.filter(|found| found.offset < limit),
+        })
     }
 
     pub async fn seek(&self, log: LogId, seek: Seek) -> Result<Option<Located>, ReadError> {
@@ -88,7 +111,10 @@ impl Shard {
             if let Ok(mark) = self.with_index(slot, &segment, |index| index.before_time(&segment, timestamp)).await {
                 offset = offset.max(mark.offset);
             }
-            let bytes = match self.read(slot, offset, if timestamp == i64::MIN { 0 } else { STRIDE_BYTES }).await {
+            let bytes = match self
+                .read(slot, offset, if timestamp == i64::MIN { 0 } else { STRIDE_BYTES }, Isolation::Uncommitted)
+                .await
+            {
                 Err(ReadError::OutOfRange(bounds)) if offset < bounds.start => continue,
                 Err(ReadError::OutOfRange(_)) => return Ok(None),
                 fetched => fetched?.into_bytes(),

@@ -10,12 +10,14 @@ mod commit;
 mod compaction;
 mod groups;
 mod lookup;
+mod markers;
 mod queues;
 mod read;
 mod recover;
 mod space;
 mod spare;
 mod state;
+mod transactions;
 mod upkeep;
 mod write;
 
@@ -34,13 +36,14 @@ pub(crate) use queues::Input;
 pub use read::{Chunk, Fetched, ReadError, Want, Watch};
 pub use space::Usage;
 pub use state::decode_records;
+pub(crate) use transactions::transaction_log;
 
 use crate::catalog::Catalog;
 use crate::clock::Clock;
 use crate::directory::Directory;
 use crate::disk::Disk;
 use crate::journal::Remains;
-use crate::log::{Log, LogId};
+use crate::log::{Isolation, Log, LogId};
 use crate::{Error, Settings};
 
 const MAILBOX_MESSAGES: usize = 1024;
@@ -133,7 +136,7 @@ pub(crate) struct Slot {
     saving: Mutex<()>,
     compaction: compaction::Compaction,
     readers: RefCell<read::Readers>,
-    watches: RefCell<Vec<Weak<Watch>>>,
+    watches: RefCell<Vec<(Weak<Watch>, Isolation)>>,
 }
 
 impl Slot {
@@ -168,6 +171,7 @@ pub(crate) struct Shard {
     /// The most that the reads under way may come back with.
     gathering_bytes: Cell<u64>,
     coordinators: RefCell<Vec<Rc<groups::Host>>>,
+    transactions: RefCell<Vec<Rc<transactions::Host>>>,
     queues: queues::Queues,
     /// Only the owner of the catalog's log has this.
     catalog_writer: Mutex<Option<catalog::Writer>>,
@@ -189,6 +193,7 @@ impl Shard {
             reading: Semaphore::new(READ_FILES),
             gathering_bytes: Cell::new(0),
             coordinators: RefCell::default(),
+            transactions: RefCell::default(),
             queues: queues::Queues::default(),
             catalog_writer: Mutex::default(),
         });

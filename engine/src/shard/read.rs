@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
 use tokio::sync::Notify;
@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use super::{Shard, Slot};
 use crate::batch::{HEADER_BYTES, Malformed};
 use crate::disk::{Access, Buffer, File, block_ceil, block_floor};
-use crate::log::{Bounds, Index, LogId, Mark, SegmentId, Source, Summary, Walk};
+use crate::log::{Aborts, Bounds, Index, Isolation, Log, LogId, Mark, SegmentId, Source, Summary, Walk};
 use crate::{Error, error::REMEDY};
 
 /// How long after a read a log's written pages are still kept for readers.
@@ -28,6 +28,7 @@ pub struct Want {
     pub offset: u64,
     /// The first batch comes whole even if it is larger.
     pub max_bytes: u64,
+    pub isolation: Isolation,
 }
 
 /// Some of a log's bytes. Together, the chunks of a read are whole batches.
@@ -47,10 +48,23 @@ impl From<Bytes> for Chunk {
 #[derive(Clone, Debug, Default)]
 pub struct Fetched {
     pub bounds: Bounds,
+    /// The last stable offset.
+    pub stable: u64,
     /// The first batch may begin before the offset that was asked for.
     pub chunks: Vec<Chunk>,
-    /// Whether there are durable records after these.
+    /// Whether the reader may have records after these.
     pub has_more: bool,
+    /// For a reader of committed records: which of the batches to pass over.
+    pub aborts: Aborts,
+}
+
+impl Log {
+    fn fetched(&self, chunks: Vec<Chunk>, offsets: Range<u64>, isolation: Isolation) -> Fetched {
+        let has_more = offsets.end < self.limit(isolation);
+        let aborts =
+            if isolation == Isolation::Committed { self.transactions.aborts(offsets) } else { Aborts::default() };
+        Fetched { bounds: self.bounds, stable: self.stable(), chunks, has_more, aborts }
+    }
 }
 
 impl Fetched {
@@ -58,6 +72,7 @@ impl Fetched {
     pub fn withhold(&mut self) {
         self.has_more |= !self.chunks.is_empty();
         self.chunks.clear();
+        self.aborts = Aborts::default();
     }
 
     pub fn size(&self) -> u64 {
@@ -133,18 +148,19 @@ impl Readers {
 }
 
 impl Slot {
-    pub(super) fn tell_watches(&self, bytes: u64) {
-        self.watches.borrow_mut().retain(|watch| watch.upgrade().is_some_and(|watch| watch.add(bytes)));
+    pub(super) fn tell_watches(&self, bytes: u64, concerns: impl Fn(Isolation) -> bool) {
+        let goes_on = |watch: &Weak<Watch>| watch.upgrade().is_some_and(|watch| watch.add(bytes));
+        self.watches.borrow_mut().retain(|(watch, isolation)| !concerns(*isolation) || goes_on(watch));
     }
 
-    fn watch(&self, watch: &Arc<Watch>) {
+    fn watch(&self, watch: &Arc<Watch>, isolation: Isolation) {
         let mut watches = self.watches.borrow_mut();
         if watches.len() == watches.capacity() {
-            watches.retain(|watch| watch.strong_count() > 0);
+            watches.retain(|(watch, _)| watch.strong_count() > 0);
             let live = watches.len();
             watches.reserve(live);
         }
-        watches.push(Arc::downgrade(watch));
+        watches.push((Arc::downgrade(watch), isolation));
     }
 }
 
@@ -174,14 +190,13 @@ impl Shard {
             let slot = self.readable(want.log);
             if let Ok(slot) = &slot {
                 slot.readers.borrow_mut().note_read(now_ms);
-                watch.iter().for_each(|watch| slot.watch(watch));
+                watch.iter().for_each(|watch| slot.watch(watch, want.isolation));
             }
             let mut result = match slot {
                 Ok(slot) if budget == 0 && !is_first => {
-                    let bounds = slot.log.borrow().bounds;
-                    Ok(Fetched { bounds, chunks: Vec::new(), has_more: want.offset < bounds.end })
+                    Ok(slot.log.borrow().fetched(Vec::new(), want.offset..want.offset, want.isolation))
                 }
-                Ok(slot) => self.read(&slot, want.offset, want.max_bytes.min(budget)).await,
+                Ok(slot) => self.read(&slot, want.offset, want.max_bytes.min(budget), want.isolation).await,
                 Err(error) => Err(error),
             };
             if let Ok(fetched) = &mut result {
@@ -203,33 +218,38 @@ impl Shard {
     }
 
     /// Whole batches from one segment, beginning with the first that has a record at or after `offset`.
-    pub(super) async fn read(&self, slot: &Slot, mut offset: u64, max_bytes: u64) -> Result<Fetched, ReadError> {
+    pub(super) async fn read(
+        &self,
+        slot: &Slot,
+        mut offset: u64,
+        max_bytes: u64,
+        isolation: Isolation,
+    ) -> Result<Fetched, ReadError> {
         loop {
-            let (bounds, summary) = {
+            let (limit, summary) = {
                 let log = slot.log.borrow();
-                let (bounds, segment) = (log.bounds, log.holding(offset));
+                let (bounds, limit, segment) = (log.bounds, log.limit(isolation), log.holding(offset));
                 if slot.deleted.get() {
                     return Err(ReadError::Unknown);
                 } else if !(bounds.start..=bounds.end).contains(&offset) {
                     return Err(ReadError::OutOfRange(bounds));
-                } else if offset == bounds.end {
-                    return Ok(Fetched { bounds, ..Fetched::default() });
+                } else if offset >= limit {
+                    return Ok(log.fetched(Vec::new(), offset..offset, isolation));
                 } else if let Some(open) = &segment.open
-                    && let Some(span) = open.tail.span(offset, max_bytes, open.committed)
+                    && let Some((span, end)) = open.tail.span(offset, max_bytes, limit)
                 {
-                    let has_more = span.end < open.committed || segment.summary.end < bounds.end;
-                    return Ok(Fetched {
-                        bounds,
-                        chunks: open.tail.share(span).into_iter().map(Chunk::from).collect(),
-                        has_more,
-                    });
+                    let chunks = open.tail.share(span).into_iter().map(Chunk::from).collect();
+                    return Ok(log.fetched(chunks, offset..end.unwrap_or(segment.summary.end), isolation));
                 }
                 let size = segment.open.as_ref().map_or(segment.summary.size, |open| open.committed);
-                (bounds, Summary { size, end: segment.summary.end.min(bounds.end), ..segment.summary })
+                (limit, Summary { size, end: segment.summary.end.min(bounds.end), ..segment.summary })
             };
-            match Box::pin(self.read_file(slot, &summary, offset, max_bytes, bounds)).await {
+            // Once a trim or a compaction has come between, the log may no longer know which of the batches were aborted.
+            let is_overtaken = |log: &Log| offset < log.bounds.start || !log.has(summary.id(slot.id));
+            match Box::pin(self.read_file(slot, &summary, offset, max_bytes, limit)).await {
+                Ok(Step::Found(..)) if isolation == Isolation::Committed && is_overtaken(&slot.log.borrow()) => {}
                 Ok(Step::Found(chunk, end)) => {
-                    return Ok(Fetched { bounds, chunks: vec![chunk], has_more: end < bounds.end });
+                    return Ok(slot.log.borrow().fetched(vec![chunk], offset..end, isolation));
                 }
                 Ok(Step::SkipTo(next)) => offset = next,
                 // The segment was deleted or rewritten meanwhile, so the failure says nothing.
@@ -253,7 +273,7 @@ impl Shard {
         segment: &Summary,
         offset: u64,
         max_bytes: u64,
-        bounds: Bounds,
+        limit: u64,
     ) -> Result<Step, Error> {
         let _permit = self.reading.acquire().await;
         let id = segment.id(slot.id);
@@ -281,15 +301,15 @@ impl Shard {
                 }
                 chunk => chunk?,
             };
-            let (span, needed) = select(&mut walk, &chunk.bytes, offset, max_bytes, bounds.end)?;
+            let (span, needed) = select(&mut walk, &chunk.bytes, offset, max_bytes, limit)?;
             if !span.is_empty() {
                 let mut readers = slot.readers.borrow_mut();
                 readers.cursors.retain(|&entry| Some(entry) != cursor.map(|mark| (id, mark)));
                 readers.cursors.truncate(CURSORS_MAX - 1);
                 readers.cursors.push_front((id, walk.at));
                 return Ok(Step::Found(self.lend(chunk, span), walk.at.offset));
-            } else if walk.is_done() {
-                return Ok(Step::SkipTo(segment.end));
+            } else if walk.is_done() || walk.at.offset >= limit {
+                return Ok(Step::SkipTo(walk.at.offset));
             } else if range.end == segment.size || (chunk.bytes.len() as u64) < range.end - range.start {
                 return Err(walk.damage(Malformed::Truncated).into());
             }
@@ -387,17 +407,17 @@ impl Shard {
     }
 }
 
-/// Finds in `bytes`, which begin where `walk` stands, the checked batches to serve from `offset`, and moves past them.
+/// Finds in `bytes`, which begin where `walk` stands, the checked batches to serve from `offset` to `limit`, and moves past them.
 /// If there are none yet, also says how many bytes the next step needs.
 fn select(
     walk: &mut Walk<'_>,
     bytes: &[u8],
     offset: u64,
     max_bytes: u64,
-    log_end: u64,
+    limit: u64,
 ) -> Result<(Range<usize>, usize), Error> {
     let mut span = 0..0;
-    while !walk.is_done() {
+    while !walk.is_done() && walk.at.offset < limit {
         let rest = bytes.get(span.end..).unwrap_or_default();
         if rest.len() < HEADER_BYTES {
             return Ok((span, HEADER_BYTES));
@@ -416,7 +436,7 @@ fn select(
             return Ok((span, header.size()));
         }
         // Some clients make no progress on a reply with no records, so it never begins with an empty batch unless it must.
-        let is_filler = header.count() == 0 && header.end_offset() < log_end;
+        let is_filler = header.count() == 0 && header.end_offset() < limit;
         if span.is_empty() && (header.end_offset() <= offset || is_filler) {
             span.start += header.size();
         } else if !span.is_empty() && (span.len() + header.size()) as u64 > max_bytes {

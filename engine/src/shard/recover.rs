@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::{BACKGROUND_FILES, Shard, Slot, in_parallel};
-use crate::catalog::{CATALOG_LOG, FIRST_TOPIC_LOG, GROUP_LOGS, TopicConfig};
+use crate::catalog::{CATALOG_LOG, FIRST_TOPIC_LOG, GROUP_LOGS, TRANSACTION_LOGS, TopicConfig};
 use crate::directory::Manifest;
 use crate::disk::File;
 use crate::journal::{Remains, Replay, Writer};
@@ -71,6 +71,7 @@ impl Shard {
         engine.on_all(|shard| async move { shard.restore_queues(handle) }).await?;
         engine.change_topology(routing::Change::DropTransient).await?.expect("dropping cannot be refused");
         engine.on_all(|shard| shard.start_serving()).await?;
+        Self::resume_transactions(&engine).await?;
         self.shared.failure.get().cloned().map_or(Ok(lock), Err)
     }
 
@@ -80,7 +81,9 @@ impl Shard {
         let is_live = |log: &LogId| log.queue().is_some_and(|(queue, _)| catalog.topology.queue(queue).is_some());
         let levels: Vec<_> = remains.keys().copied().filter(is_live).collect();
         let mut shares = vec![Share::new(); self.shared.links.len()];
-        for (log, config) in GROUP_LOGS.map(LogId).chain(levels).map(|log| (log, &internal)).chain(partitions) {
+        for (log, config) in
+            GROUP_LOGS.chain(TRANSACTION_LOGS).map(LogId).chain(levels).map(|log| (log, &internal)).chain(partitions)
+        {
             shares[self.shared.owner(log)].push((log, config.clone(), remains.remove(&log)));
         }
         shares
@@ -92,7 +95,13 @@ impl Shard {
             let shard = shard.clone();
             async move {
                 let slot = shard.recover_log(log, config, remains).await?;
-                if GROUP_LOGS.contains(&log.0) { shard.open_coordinator(slot).await } else { Ok(()) }
+                if GROUP_LOGS.contains(&log.0) {
+                    shard.open_coordinator(slot).await
+                } else if TRANSACTION_LOGS.contains(&log.0) {
+                    shard.open_transactions(slot).await
+                } else {
+                    Ok(())
+                }
             }
         };
         in_parallel(share, BACKGROUND_FILES, recover).await?;

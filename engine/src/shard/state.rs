@@ -4,6 +4,7 @@
 //! when it has doubled, so its size, and the time to replay it, follow the state and not its history.
 
 use std::cell::Cell;
+use std::ops::Range;
 use std::rc::Rc;
 
 use serde::Serialize;
@@ -12,6 +13,7 @@ use serde::de::DeserializeOwned;
 use super::{ReadError, Shard, Slot};
 use crate::Error;
 use crate::batch::{Builder, batches};
+use crate::log::{Isolation, LogId};
 
 const REPLAY_BYTES: u64 = 1 << 20;
 const SNAPSHOT_BATCH_RECORDS: usize = 256;
@@ -21,6 +23,11 @@ pub(super) struct StateLog {
     snapshot_bytes: Cell<u64>,
     /// Bytes in the log from the last snapshot on.
     bytes: Cell<u64>,
+}
+
+/// Which of `logs` holds what has this name.
+pub(super) fn log_for(name: &str, logs: Range<u64>) -> LogId {
+    LogId(logs.start + u64::from(crc_fast::crc32_iscsi(name.as_bytes())) % (logs.end - logs.start))
 }
 
 /// Decodes the records in some whole batches of an internal log, and returns the offset after them.
@@ -48,10 +55,11 @@ impl StateLog {
         let bounds = slot.log.borrow().bounds;
         let mut offset = bounds.start;
         while offset < bounds.end {
-            let fetched = shard.read(&slot, offset, REPLAY_BYTES).await.map_err(|error| match error {
-                ReadError::Failed(error) => error,
-                _ => unreadable(),
-            })?;
+            let fetched =
+                shard.read(&slot, offset, REPLAY_BYTES, Isolation::Uncommitted).await.map_err(|error| match error {
+                    ReadError::Failed(error) => error,
+                    _ => unreadable(),
+                })?;
             offset = decode_records(&fetched.into_bytes(), &mut apply).ok_or_else(unreadable)?;
         }
         let bytes = Cell::new(slot.log.borrow().size());
@@ -63,7 +71,7 @@ impl StateLog {
         log.bounds.end == log.next_offset()
     }
 
-    /// Appends the records as one batch, which a crash keeps or loses whole.
+    /// Appends the records as one batch, which a crash keeps or loses whole. It hurries no commit: waiting for it does.
     pub fn append<R: Serialize>(&self, shard: &Shard, records: impl IntoIterator<Item = R>) {
         let (mut batch, mut value, now_ms) = (Builder::default(), Vec::new(), shard.shared.clock.wall());
         for record in records {
@@ -72,8 +80,10 @@ impl StateLog {
             batch.push(now_ms, None, Some(&value), &[]);
         }
         if !batch.is_empty() {
-            self.bytes.update(|bytes| bytes + batch.size() as u64);
-            shard.append_to(&self.slot, batch.finish_valid(), now_ms).expect("an internal log takes any batch");
+            let size = batch.size() as u64;
+            self.bytes.update(|bytes| bytes + size);
+            self.slot.log.borrow_mut().append(batch.finish_valid(), now_ms).expect("an internal log takes any batch");
+            shard.enlist_lazily(&self.slot, size);
         }
     }
 

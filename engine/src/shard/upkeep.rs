@@ -114,7 +114,7 @@ impl Shard {
     pub(super) fn delete_log(self: &Rc<Self>, log: LogId) {
         let Some(slot) = self.logs.borrow_mut().remove(&log) else { return };
         slot.deleted.set(true);
-        slot.tell_watches(u64::MAX);
+        slot.tell_watches(u64::MAX, |_| true);
         let shard = self.clone();
         spawn_local(async move {
             let _drafting = slot.compaction.drafting.lock().await;

@@ -12,7 +12,7 @@ use millrun_engine::directory::Directory;
 use millrun_engine::disk::Access;
 use millrun_engine::disk::sim::Machine;
 use millrun_engine::group::{Action, Caller, Commit, NewOffset, Request, TopicKey};
-use millrun_engine::log::LogId;
+use millrun_engine::log::{Isolation, LogId};
 use millrun_engine::offline::{Fault, Repair, Survey};
 use millrun_engine::{Engine, Settings, Want};
 
@@ -45,7 +45,7 @@ async fn read_all(engine: &Engine) -> Records {
         let bounds = engine.status(vec![log]).await.unwrap().remove(0).unwrap().bounds;
         let mut offset = bounds.start;
         while offset < bounds.end {
-            let want = Want { log, offset, max_bytes: 1 << 20 };
+            let want = Want { log, offset, max_bytes: 1 << 20, isolation: Isolation::Uncommitted };
             let bytes = engine.read(vec![want], 1 << 20, None).await.unwrap().remove(0).unwrap().into_bytes();
             for batch in batches(&bytes).map(Result::unwrap) {
                 for record in batch.records(&mut Vec::new()).unwrap().map(Result::unwrap) {

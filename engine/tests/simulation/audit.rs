@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use millrun_engine::batch::{Rules, batches, validate};
 use millrun_engine::group::{Action, Answer, Request, TopicKey};
-use millrun_engine::log::{Bounds, LogId, SegmentId};
+use millrun_engine::log::{Bounds, Isolation, LogId, SegmentId};
 use millrun_engine::{Error, ReadError, Seek, Want};
 use uuid::Uuid;
 
@@ -101,7 +101,7 @@ async fn read_all(life: &Life, log: LogId) -> Verdict<(Bounds, Vec<Sent>)> {
     let mut bounds = life.engine.status(vec![log]).await.map_err(text)?.remove(0).map_err(describe)?.bounds;
     let (mut offset, mut stored) = (bounds.start, Vec::new());
     while offset < bounds.end {
-        let want = Want { log, offset, max_bytes: 20_000 };
+        let want = Want { log, offset, max_bytes: 20_000, isolation: Isolation::Uncommitted };
         let bytes = match life.engine.read(vec![want], 1 << 20, None).await.map_err(text)?.remove(0) {
             // Retention is at work.
             Err(ReadError::OutOfRange(now)) if offset < now.start => {

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use millrun_engine::batch::{Builder, Codec, Producer, Rules, batches, validate};
 use millrun_engine::catalog::{Change, Overrides};
 use millrun_engine::group::{Action, Answer, Caller, Commit, NewOffset, Request, TopicKey};
-use millrun_engine::log::{AppendError, LogId};
+use millrun_engine::log::{AppendError, Isolation, LogId};
 use millrun_engine::{ReadError, Want};
 use tokio::task::JoinSet;
 
@@ -144,7 +144,8 @@ async fn produce(life: Life, producer: Option<i64>, mut dice: Rng, tasks: &mut J
 async fn read(life: Life, log: LogId, mut dice: Rng) -> Verdict {
     let Some(end) = life.model.borrow_mut().partition(log).map(|partition| partition.end()) else { return Ok(()) };
     let offset = if dice.bool() { end } else { dice.u64(..=end) };
-    let want = Want { log, offset, max_bytes: dice.choice([0, 5000, 1 << 20]).unwrap() };
+    let want =
+        Want { log, offset, max_bytes: dice.choice([0, 5000, 1 << 20]).unwrap(), isolation: Isolation::Uncommitted };
     let outcome = life.engine.read(vec![want], 1 << 20, None).await.map_err(text)?.remove(0);
     let mut model = life.model.borrow_mut();
     let is_doomed = model.is_doomed(log);

@@ -4,12 +4,12 @@ use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::api_versions_response::{ApiVersion, FinalizedFeatureKey, SupportedFeatureKey};
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 use kafka_protocol::protocol::{Decodable, Encodable};
 
 use super::wire::malformed;
-use super::{Call, Closed, cluster, configs, groups, metadata, offsets, topics};
+use super::{Call, Closed, cluster, configs, groups, metadata, offsets, topics, transactions};
 use crate::net::Outgoing;
 
 const KIB: usize = 1 << 10;
@@ -56,8 +56,13 @@ apis! {
     CreateTopics 2..=7, 4 * MIB => topics::create_topics;
     DeleteTopics 1..=6, 2 * MIB => topics::delete_topics;
     DeleteRecords 0..=2, 2 * MIB => offsets::delete_records;
-    InitProducerId 0..=5, 128 * KIB => metadata::init_producer_id;
+    InitProducerId 0..=5, 128 * KIB => transactions::init_producer_id;
     OffsetForLeaderEpoch 2..=4, 4 * MIB => offsets::offset_for_leader_epoch;
+    AddPartitionsToTxn 0..=3, 2 * MIB => transactions::add_partitions;
+    AddOffsetsToTxn 0..=4, 128 * KIB => transactions::add_offsets;
+    EndTxn 0..=5, 64 * KIB => transactions::end_txn;
+    WriteTxnMarkers 1..=2, MIB => transactions::write_txn_markers;
+    TxnOffsetCommit 0..=5, 4 * MIB => groups::txn_offset_commit;
     DescribeAcls 1..=3, 128 * KIB => super::acls::describe_acls;
     CreateAcls 1..=3, MIB => super::acls::create_acls;
     DeleteAcls 1..=3, MIB => super::acls::delete_acls;
@@ -70,6 +75,9 @@ apis! {
     ListPartitionReassignments 0..=0, 2 * MIB => cluster::list_partition_reassignments;
     OffsetDelete 0..=0, 2 * MIB => groups::offset_delete;
     DescribeCluster 0..=2, 64 * KIB => cluster::describe_cluster;
+    DescribeProducers 0..=0, MIB => transactions::describe_producers;
+    DescribeTransactions 0..=0, MIB => transactions::describe_transactions;
+    ListTransactions 0..=2, MIB => transactions::list_transactions;
     ConsumerGroupHeartbeat 0..=1, 2 * MIB => groups::consumer_group_heartbeat;
     ConsumerGroupDescribe 0..=1, MIB => groups::consumer_group_describe;
     ListConfigResources 0..=1, 64 * KIB => configs::list_config_resources;
@@ -101,7 +109,20 @@ async fn api_versions(call: &Call, request: ApiVersionsRequest) -> ApiVersionsRe
     if call.version >= 3 && !(is_tidy(&request.client_software_name) && is_tidy(&request.client_software_version)) {
         return ApiVersionsResponse::default().with_error_code(ResponseError::InvalidRequest.code());
     }
-    ApiVersionsResponse::default().with_api_keys(APIS.iter().map(advertise).collect())
+    let response = ApiVersionsResponse::default().with_api_keys(APIS.iter().map(advertise).collect());
+    if call.version < 3 {
+        return response;
+    }
+    // Clients speak KIP-890's protocol only if this is finalized, in an epoch that is not negative.
+    let (name, level) = (super::text("transaction.version"), 2);
+    let supported =
+        SupportedFeatureKey::default().with_name(name.clone()).with_min_version(level).with_max_version(level);
+    let finalized =
+        FinalizedFeatureKey::default().with_name(name).with_min_version_level(level).with_max_version_level(level);
+    response
+        .with_supported_features(vec![supported])
+        .with_finalized_features_epoch(0)
+        .with_finalized_features(vec![finalized])
 }
 
 /// Answers an ApiVersions request from the future, in the form that every client can read.

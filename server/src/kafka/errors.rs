@@ -90,6 +90,7 @@ impl From<AppendError> for Refusal {
             AppendError::Damaged | AppendError::Full => ResponseError::KafkaStorageError,
             AppendError::ExceedsSegment => ResponseError::RecordListTooLarge,
             AppendError::StaleEpoch => ResponseError::InvalidProducerEpoch,
+            AppendError::OutsideTransaction => ResponseError::InvalidTxnState,
             AppendError::OutOfOrder { .. } => ResponseError::OutOfOrderSequenceNumber,
         };
         Self::new(error, cause)

@@ -7,8 +7,7 @@ use kafka_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
 use kafka_protocol::messages::{
-    FindCoordinatorRequest, FindCoordinatorResponse, InitProducerIdRequest, InitProducerIdResponse, MetadataRequest,
-    MetadataResponse, TopicName,
+    FindCoordinatorRequest, FindCoordinatorResponse, MetadataRequest, MetadataResponse, TopicName,
 };
 use millrun_engine::catalog::{Change, Overrides, Topic, check_name, is_reserved};
 use rustc_hash::FxHashMap;
@@ -104,8 +103,8 @@ fn describe(topic: &Topic) -> MetadataResponseTopic {
 
 pub(super) async fn find_coordinator(call: &Call, request: FindCoordinatorRequest) -> FindCoordinatorResponse {
     let outcome = match request.key_type {
-        0 => Ok(()),
-        1 => Err(Refusal::new(ResponseError::UnsupportedVersion, "Millrun does not support transactions.")),
+        // A group, or a transactional id.
+        0 | 1 => Ok(()),
         _ => Err(Refusal::new(ResponseError::InvalidRequest, "Millrun has no such kind of coordinator.")),
     };
     let (code, message) = code_and_message(&outcome);
@@ -129,15 +128,4 @@ pub(super) async fn find_coordinator(call: &Call, request: FindCoordinatorReques
         .with_host(host)
         .with_port(port);
     response.with_coordinators(request.coordinator_keys.into_iter().map(|key| found.clone().with_key(key)).collect())
-}
-
-pub(super) async fn init_producer_id(call: &Call, request: InitProducerIdRequest) -> InitProducerIdResponse {
-    let id = match request.transactional_id {
-        None => call.engine.new_producer_id().await.map_err(|_| ResponseError::CoordinatorNotAvailable),
-        Some(_) => Err(ResponseError::UnsupportedVersion),
-    };
-    match id {
-        Ok(id) => InitProducerIdResponse::default().with_producer_id(id.into()),
-        Err(error) => InitProducerIdResponse::default().with_error_code(error.code()).with_producer_epoch(-1),
-    }
 }

@@ -12,6 +12,7 @@ mod metadata;
 mod offsets;
 mod produce;
 mod topics;
+mod transactions;
 mod wire;
 
 use std::net::SocketAddr;

@@ -11,15 +11,19 @@ use kafka_protocol::messages::{
     OffsetForLeaderEpochResponse,
 };
 use millrun_engine::catalog::Catalog;
-use millrun_engine::log::LogId;
+use millrun_engine::log::{Isolation, LogId};
 use millrun_engine::{ReadError, Seek, Stopped};
 use rustc_hash::FxHashMap;
 
 use super::errors::{check_epoch, read_error};
 use super::{Call, LEADER_EPOCH};
 
-fn find_log(catalog: &Catalog, topic: &str, partition: i32) -> Result<LogId, ResponseError> {
+pub(super) fn find_log(catalog: &Catalog, topic: &str, partition: i32) -> Result<LogId, ResponseError> {
     catalog.topic(topic).and_then(|topic| topic.log(partition)).ok_or(ResponseError::UnknownTopicOrPartition)
+}
+
+pub(super) fn isolation(level: i8) -> Isolation {
+    if level == 0 { Isolation::Uncommitted } else { Isolation::Committed }
 }
 
 /// Puts the questions that have not been refused already to the engine, and yields an outcome for each in turn.
@@ -65,7 +69,8 @@ pub(super) async fn list_offsets(call: &Call, request: ListOffsetsRequest) -> Li
         check_epoch(asked.current_leader_epoch)?;
         Ok((log, seek_for(asked.timestamp, call.version)?))
     });
-    let mut next = ask_logs(seeks.collect(), async |seeks| call.engine.seek(seeks).await).await;
+    let isolation = isolation(request.isolation_level);
+    let mut next = ask_logs(seeks.collect(), async |seeks| call.engine.seek_within(seeks, isolation).await).await;
 
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().map(|asked| {

@@ -4,12 +4,14 @@ use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::ResponseError;
 use millrun_engine::batch::{Codec, Header, Invalid, Valid};
 use millrun_engine::catalog::{PARTITIONS_MAX, Topic};
+use millrun_engine::group::Name;
 use millrun_engine::log::{AppendError, LogId};
-use millrun_engine::{Appended, Engine, Pending};
+use millrun_engine::{Appended, Engine, Pending, Stopped, txn};
 
 use super::Closed;
 use super::errors::Refusal;
 use super::topics::TopicKey;
+use super::transactions::PRODUCE;
 use super::wire::{Reader, Style, malformed};
 use crate::net::Outgoing;
 
@@ -18,6 +20,8 @@ const TOPIC_IDS_FROM: i16 = 13;
 const ZSTD_FROM: i16 = 7;
 
 pub struct Produce {
+    /// Empty if there is none.
+    transactional_id: Name,
     acks: i16,
     /// Each with how many of the batches are its own.
     topics: Vec<(TopicKey, usize)>,
@@ -26,8 +30,9 @@ pub struct Produce {
 
 pub fn decode(body: Bytes, version: i16) -> Result<Produce, Closed> {
     let mut body = Reader { rest: body, flexible: version >= FLEXIBLE_FROM };
-    let (_transactional_id, acks, _timeout) = (body.string()?, body.i16()?, body.i32()?);
-    let mut request = Produce { acks, topics: Vec::new(), batches: Vec::new() };
+    let (transactional_id, acks, _timeout) = (body.string()?, body.i16()?, body.i32()?);
+    let transactional_id = if transactional_id.is_empty() { Name::default() } else { transactional_id.as_str().into() };
+    let mut request = Produce { transactional_id, acks, topics: Vec::new(), batches: Vec::new() };
     for _ in 0..body.length()? {
         let key = if version >= TOPIC_IDS_FROM { TopicKey::Id(body.uuid()?) } else { TopicKey::name(&body.string()?) };
         let count = body.length()?;
@@ -62,7 +67,7 @@ pub struct Appending {
 }
 
 pub async fn begin(engine: &Engine, body: Bytes, version: i16) -> Result<Appending, Closed> {
-    let Produce { acks, topics, batches } = decode(body, version)?;
+    let Produce { transactional_id, acks, topics, batches } = decode(body, version)?;
     let (mut partitions, mut accepted) = (Vec::with_capacity(batches.len()), Vec::with_capacity(batches.len()));
     let (catalog, mut batches, now_ms) = (engine.catalog(), batches.into_iter(), engine.clock().wall());
     for (key, count) in &topics {
@@ -80,7 +85,23 @@ pub async fn begin(engine: &Engine, body: Bytes, version: i16) -> Result<Appendi
             partitions.push((partition, outcome));
         }
     }
-    Ok(Appending { version, acks, topics, partitions, pending: engine.append(accepted).await })
+    let pending = match accepted.iter().find_map(|(_, batch)| batch.header().owner()) {
+        None => Ok(engine.append(accepted).await),
+        Some(_) if transactional_id.is_empty() => Err(ResponseError::TransactionalIdAuthorizationFailed.into()),
+        // A commit counts on every write having been answered.
+        Some(_) if acks == 0 => Err(ResponseError::InvalidRequiredAcks.into()),
+        Some(owner) => {
+            match engine.append_in_transaction(transactional_id, owner, PRODUCE.joining(version), accepted).await {
+                Err(txn::Refusal::Stopped) => return Err(Stopped.into()),
+                outcome => outcome.map_err(|refusal| Refusal::new(PRODUCE.error(version, refusal), refusal)),
+            }
+        }
+    };
+    if let Err(refusal) = &pending {
+        let checked = partitions.iter_mut().filter(|(_, outcome)| outcome.is_ok());
+        checked.for_each(|(_, outcome)| *outcome = Err(rejected(refusal.clone())));
+    }
+    Ok(Appending { version, acks, topics, partitions, pending: pending.unwrap_or_default() })
 }
 
 async fn check(
@@ -92,13 +113,8 @@ async fn check(
     now_ms: i64,
 ) -> Result<(LogId, Valid), Rejected> {
     let log = topic.log(partition).ok_or_else(|| rejected(ResponseError::UnknownTopicOrPartition))?;
-    if let Ok(header) = Header::parse(bytes) {
-        if version < ZSTD_FROM && header.codec() == Ok(Codec::Zstd) {
-            return Err(rejected(ResponseError::UnsupportedCompressionType));
-        }
-        if header.is_transactional() {
-            return Err(rejected(Refusal::new(ResponseError::InvalidTxnState, "transactions are not supported")));
-        }
+    if version < ZSTD_FROM && Header::parse(bytes).is_ok_and(|header| header.codec() == Ok(Codec::Zstd)) {
+        return Err(rejected(ResponseError::UnsupportedCompressionType));
     }
     let batch = engine.validate(topic.config.rules(now_ms), bytes).await.map_err(|invalid| match invalid {
         Invalid::MissingKey(record) | Invalid::Timestamp(record) => Box::new((invalid.into(), Some(record))),

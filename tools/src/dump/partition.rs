@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use millrun_engine::batch::{Batch, HEADER_BYTES, Record};
-use millrun_engine::catalog::{CATALOG_LOG, GROUP_LOGS};
+use millrun_engine::catalog::INTERNAL_LOGS;
 use millrun_engine::directory::Directory;
 use millrun_engine::disk::{self, DiskError, Volume};
 use millrun_engine::log::{Index, Ledger, LogId, Summary};
@@ -57,8 +57,7 @@ impl Name {
             };
             topic.logs.iter().enumerate().map(name)
         });
-        let others =
-            survey.queue_logs.iter().chain(&survey.orphans).copied().chain([CATALOG_LOG]).chain(GROUP_LOGS.map(LogId));
+        let others = survey.queue_logs.iter().chain(&survey.orphans).copied().chain(INTERNAL_LOGS.map(LogId));
         partitions.chain(others.map(|log| Self::of_level(survey, log))).collect()
     }
 

@@ -3,10 +3,9 @@
 //! Its file has a greater revision than the first source's, and means nothing until an image names it.
 
 use std::ops::{ControlFlow, Range};
-use std::sync::Arc;
 
 use super::scan::Visited;
-use super::{Sieve, Visitor};
+use super::{Sifting, Visitor};
 use crate::batch::{Batch, Records, batches, fillers};
 use crate::directory::Directory;
 use crate::disk::{self, Access, Buffer, Durability, File, Volume, block_floor};
@@ -14,7 +13,7 @@ use crate::log::{Index, LogId, SegmentId, Summary};
 
 pub struct Draft {
     /// Without one, batches are only copied.
-    sieve: Option<Arc<Sieve>>,
+    pub sifting: Option<Sifting>,
     directory: Directory,
     id: SegmentId,
     /// What it will be, but for its size and timestamp.
@@ -27,11 +26,20 @@ pub struct Draft {
 }
 
 impl Draft {
-    pub fn new(directory: Directory, log: LogId, sources: &[Summary], sieve: Option<Arc<Sieve>>) -> Self {
+    pub fn new(directory: Directory, log: LogId, sources: &[Summary], sifting: Option<Sifting>) -> Self {
         let (first, last) = (sources[0], sources[sources.len() - 1]);
         let goal = Summary { revision: first.revision + 1, first_append_ms: first.first_append_ms, ..last };
         let (goal, summary) = (Summary { base: first.base, ..goal }, Summary::empty(first.base));
-        Self { sieve, directory, id: goal.id(log), goal, summary, index: Index::default(), file: None, pending: vec![] }
+        Self {
+            sifting,
+            directory,
+            id: goal.id(log),
+            goal,
+            summary,
+            index: Index::default(),
+            file: None,
+            pending: vec![],
+        }
     }
 
     pub fn id(&self) -> SegmentId {
@@ -94,16 +102,11 @@ impl Draft {
 
 impl Visitor for Draft {
     fn looks_into(&self, offsets: &Range<u64>) -> bool {
-        self.sieve.as_ref().is_some_and(|sieve| sieve.reaches(offsets))
+        self.sifting.as_ref().is_some_and(|sifting| sifting.reaches(offsets))
     }
 
     fn visit(&mut self, batch: Batch<'_>, records: Option<Records<'_>>) -> Visited {
-        let verdicts = match (&self.sieve, records.clone()) {
-            (Some(sieve), Some(records)) => {
-                records.map(|record| record.map(|record| sieve.keeps(&record))).collect::<Result<_, _>>()?
-            }
-            _ => Vec::new(),
-        };
+        let verdicts = self.sifting.as_mut().map_or(Ok(Vec::new()), |sifting| sifting.sift(&batch, records.clone()))?;
         let gone = verdicts.iter().filter(|&&stays: &&bool| !stays).count();
         if gone < batch.header.count() as usize {
             self.fill_to(batch.header.base_offset());

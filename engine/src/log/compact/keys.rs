@@ -8,6 +8,7 @@ use siphasher::sip128::SipHasher13;
 
 use super::Visitor;
 use crate::batch::{Batch, Records};
+use crate::log::Aborts;
 
 /// The hash's two halves, and the offset after the key's last record. All zeros is vacant.
 type Entry = [u64; 3];
@@ -19,14 +20,16 @@ pub struct Keys {
     room: usize,
     noted: Range<u64>,
     tombstones: Option<Range<u64>>,
+    /// Of the whole log, up to the end of the stretch.
+    pub aborts: Aborts,
 }
 
 impl Keys {
     /// A table for the records at `offsets`, or for as many of the first as fit in `bytes_max`.
-    pub fn new(offsets: Range<u64>, bytes_max: u64, secret: [u64; 2]) -> Self {
+    pub fn new(offsets: Range<u64>, bytes_max: u64, secret: [u64; 2], aborts: Aborts) -> Self {
         let room = (bytes_max / size_of::<Entry>() as u64 * 4 / 5).min(offsets.end - offsets.start).max(1) as usize;
         let (hasher, entries) = (SipHasher13::new_with_keys(secret[0], secret[1]), vec![[0; 3]; room + room / 4 + 1]);
-        Self { hasher, entries, room, noted: offsets.start..offsets.start, tombstones: None }
+        Self { hasher, entries, room, noted: offsets.start..offsets.start, tombstones: None, aborts }
     }
 
     /// The offsets whose keys are all here.
@@ -58,7 +61,7 @@ impl Keys {
 /// Breaks off at the first key that there is no room for.
 impl Visitor for Keys {
     fn visit(&mut self, batch: Batch<'_>, records: Option<Records<'_>>) -> super::scan::Visited {
-        for record in records.into_iter().flatten() {
+        for record in records.filter(|_| !self.aborts.hide(&batch.header)).into_iter().flatten() {
             let record = record?;
             let Some(key) = record.key.filter(|_| record.offset >= self.noted.end) else { continue };
             let ((index, [low, high]), after) = (self.find(key), record.offset + 1);

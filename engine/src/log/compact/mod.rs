@@ -2,6 +2,7 @@
 //!
 //! A pass notes the last offset of each key in the dirty part of a log, and then sifts every segment up to there.
 //! A tombstone's time starts only when a whole pass has ended, so it never goes before the values that it deletes.
+//! A pass stops short of any open transaction, and aborted records go without superseding anything.
 
 mod draft;
 mod keys;
@@ -15,7 +16,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use draft::Draft;
 pub(crate) use keys::Keys;
 pub(crate) use scan::{Scan, Visitor};
-pub(crate) use sieve::{Sieve, Survey};
+pub(crate) use sieve::{Sieve, Sifting};
 
 use super::{Log, Summary};
 
@@ -67,7 +68,9 @@ impl Log {
         let config = Some(&self.config).filter(|config| config.compacts)?;
         let from = self.cleaned.end.max(self.bounds.start);
         let lag_ms = config.min_compaction_lag_ms;
-        let is_ripe = |segment: &&Summary| lag_ms == 0 || now_ms.saturating_sub(segment.newest_ms()) >= lag_ms;
+        let is_ripe = |segment: &&Summary| {
+            segment.end <= self.stable() && (lag_ms == 0 || now_ms.saturating_sub(segment.newest_ms()) >= lag_ms)
+        };
         let (mut end, mut dirty_bytes, mut is_overdue) = (from, 0, false);
         for segment in self.closed_from(from).take_while(is_ripe) {
             (end, dirty_bytes) = (segment.end, dirty_bytes + segment.size);
@@ -101,13 +104,14 @@ impl Log {
     }
 
     /// Puts a segment in the place of those that it was made from. False if they are not all here any more.
-    pub fn replace(&mut self, sources: &[Summary], summary: Summary) -> bool {
+    pub fn replace(&mut self, sources: &[Summary], summary: Summary, dropped_aborts: &[u64]) -> bool {
         if !sources.iter().all(|source| self.has(source.id(self.id))) {
             return false;
         }
         let first = self.segments.partition_point(|segment| segment.summary.base < summary.base);
         self.segments[first].summary = summary;
         self.segments.drain(first + 1..first + sources.len());
+        self.transactions.forget(dropped_aborts);
         true
     }
 

@@ -195,6 +195,7 @@ impl Shard {
                 &slot,
                 place.offset,
                 if host.state.borrow().reads_ahead(place) { self.read_ahead_bytes() as u64 } else { 0 },
+                crate::log::Isolation::Uncommitted,
             )
             .await
         };

@@ -131,7 +131,10 @@ impl Shard {
         mut offset: u64,
     ) -> Option<()> {
         loop {
-            let (want, watch) = (Want { log, offset, max_bytes: BATCH_BYTES as u64 }, Watch::new(1));
+            let (want, watch) = (
+                Want { log, offset, max_bytes: BATCH_BYTES as u64, isolation: crate::log::Isolation::Committed },
+                Watch::new(1),
+            );
             let bytes = match self.engine().read(vec![want], u64::MAX, Some(Arc::clone(&watch))).await.ok()?.pop()? {
                 // Retention has overtaken it.
                 Err(ReadError::OutOfRange(bounds)) if offset < bounds.start => {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 use millrun_engine::batch::Codec;
+use millrun_engine::log::Isolation;
 use millrun_engine::{Fetched, ReadError, Want, Watch};
 use tokio::time::{Instant, timeout_at};
 
@@ -29,7 +30,7 @@ type Outcome = Result<Fetched, ResponseError>;
 pub(super) async fn fetch(call: &Call, session: &mut Session, request: FetchRequest) -> Result<Outgoing, Closed> {
     let deadline = Instant::now() + Duration::from_millis(request.max_wait_ms.max(0) as u64);
     let (min_bytes, max_bytes) = (request.min_bytes.max(0) as u32, request.max_bytes.max(0) as u64);
-    let read_committed = request.isolation_level != 0;
+    let isolation = super::offsets::isolation(request.isolation_level);
     let is_incremental = match session.update(request, call.version) {
         Ok(is_incremental) => is_incremental,
         Err(error) => return Ok(reply::refuse(call.version, error)),
@@ -37,19 +38,20 @@ pub(super) async fn fetch(call: &Call, session: &mut Session, request: FetchRequ
 
     let watch = Watch::new(min_bytes);
     let may_wait = min_bytes > 0 && deadline > Instant::now() && !session.entries.is_empty();
-    let mut outcomes = read(call, &session.entries, max_bytes, may_wait.then(|| watch.clone())).await?;
+    let mut outcomes = read(call, &session.entries, isolation, max_bytes, may_wait.then(|| watch.clone())).await?;
     // Records that are there but did not fit count as enough, or a large minimum would slow a reader that is behind.
     let is_final = |outcome: &Outcome| outcome.as_ref().map_or(true, |fetched| fetched.has_more);
     if may_wait && !outcomes.iter().any(is_final) && watch.add(size_of(&outcomes)) {
         outcomes.clear();
         let _ = timeout_at(deadline, watch.wait()).await;
         drop(watch);
-        outcomes = read(call, &session.entries, max_bytes, None).await?;
+        outcomes = read(call, &session.entries, isolation, max_bytes, None).await?;
     }
 
     let charge = call.broker.replies.charge(size_of(&outcomes) as usize);
     let id = session.id;
-    let mut reply = reply::encode(call.version, id, read_committed, session.report(outcomes, is_incremental));
+    let mut reply =
+        reply::encode(call.version, id, isolation == Isolation::Committed, session.report(outcomes, is_incremental));
     reply.hold(charge);
     Ok(reply)
 }
@@ -61,6 +63,7 @@ fn size_of(outcomes: &[Outcome]) -> u64 {
 async fn read(
     call: &Call,
     entries: &[Entry],
+    isolation: Isolation,
     max_bytes: u64,
     watch: Option<std::sync::Arc<Watch>>,
 ) -> Result<Vec<Outcome>, Closed> {
@@ -76,7 +79,7 @@ async fn read(
                     return Err(ResponseError::UnsupportedCompressionType);
                 }
                 let offset = entry.offset.try_into().map_err(|_| ResponseError::OffsetOutOfRange)?;
-                Ok(Want { log, offset, max_bytes: entry.max_bytes.max(0) as u64 })
+                Ok(Want { log, offset, max_bytes: entry.max_bytes.max(0) as u64, isolation })
             });
             refusals.push(want.err());
             wants.extend(want);

@@ -56,21 +56,27 @@ fn write(
 
 fn write_partition(out: &mut Outgoing, version: i16, read_committed: bool, partition: i32, outcome: Outcome) {
     let style = Style { flexible: version >= FLEXIBLE_FROM };
-    let (start, end) =
-        outcome.as_ref().map_or((-1, -1), |fetched| (fetched.bounds.start as i64, fetched.bounds.end as i64));
+    let offsets = outcome.as_ref().map(|fetched| [fetched.bounds.start, fetched.stable, fetched.bounds.end]);
+    let [start, stable, end] = offsets.map_or([-1; 3], |offsets| offsets.map(|offset| offset as i64));
     out.tail.put_i32(partition);
     out.tail.put_i16(outcome.as_ref().err().map_or(0, ResponseError::code));
     out.tail.put_i64(end);
-    out.tail.put_i64(end); // The last stable offset.
+    out.tail.put_i64(stable);
     if version >= 5 {
         out.tail.put_i64(start);
     }
-    style.length(&mut out.tail, read_committed.then_some(0)); // Aborted transactions.
+    let mut fetched = outcome.unwrap_or_default();
+    let aborts = std::mem::take(&mut fetched.aborts).into_sorted();
+    style.length(&mut out.tail, read_committed.then_some(aborts.len()));
+    for aborted in aborts {
+        out.tail.put_i64(aborted.producer);
+        out.tail.put_u64(aborted.first);
+        style.no_tags(&mut out.tail);
+    }
     if version >= 11 {
         out.tail.put_i32(-1); // No other replica to prefer.
     }
     // Never null, which some clients cannot read.
-    let fetched = outcome.unwrap_or_default();
     style.length(&mut out.tail, Some(fetched.size() as usize));
     fetched.chunks.into_iter().for_each(|chunk| out.push(chunk));
     style.no_tags(&mut out.tail);

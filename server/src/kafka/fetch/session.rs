@@ -28,8 +28,8 @@ pub struct Entry {
     pub offset: i64,
     pub max_bytes: i32,
     pub leader_epoch: i32,
-    /// What the client was last told.
-    reported: Option<Bounds>,
+    /// What the client was last told, with the last stable offset.
+    reported: Option<(Bounds, u64)>,
 }
 
 #[derive(Default)]
@@ -101,7 +101,7 @@ impl Session {
     pub fn report(&mut self, outcomes: Vec<Outcome>, is_incremental: bool) -> Vec<(Rc<TopicKey>, i32, Outcome)> {
         let (mut told, mut served) = (Vec::new(), Vec::new());
         for (mut entry, mut outcome) in std::mem::take(&mut self.entries).into_iter().zip(outcomes) {
-            let bounds = outcome.as_ref().ok().map(|fetched| fetched.bounds);
+            let bounds = outcome.as_ref().ok().map(|fetched| (fetched.bounds, fetched.stable));
             let has_records = outcome.as_ref().is_ok_and(|fetched| !fetched.chunks.is_empty());
             if entry.reported.is_some() && matches!(outcome, Err(ResponseError::UnknownTopicId)) {
                 outcome = Err(ResponseError::InconsistentTopicId);

@@ -6,6 +6,7 @@ mod admin;
 mod classic;
 mod consumer;
 mod offsets;
+mod staged;
 
 use std::time::Duration;
 
@@ -21,6 +22,7 @@ pub(super) use admin::{consumer_group_describe, delete_groups, describe_groups, 
 pub(super) use classic::{heartbeat, join_group, leave_group, sync_group};
 pub(super) use consumer::consumer_group_heartbeat;
 pub(super) use offsets::{offset_commit, offset_delete, offset_fetch};
+pub(super) use staged::txn_offset_commit;
 
 use super::Call;
 

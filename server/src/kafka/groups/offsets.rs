@@ -89,16 +89,22 @@ pub(crate) async fn offset_fetch(call: &Call, request: OffsetFetchRequest) -> Of
         (group.group_id, Action::FetchOffsets { caller, topics })
     };
     let answers = ask_each(call, request.groups.into_iter().map(action).collect()).await;
-    let groups = answers.into_iter().map(|(group, answer)| fetched_group(call, group, answer));
+    let groups = answers.into_iter().map(|(group, answer)| fetched_group(call, group, answer, request.require_stable));
     OffsetFetchResponse::default().with_groups(groups.collect())
 }
 
-fn fetched_group(call: &Call, group: GroupId, answer: Result<Answer, Failure>) -> OffsetFetchResponseGroup {
+fn fetched_group(
+    call: &Call,
+    group: GroupId,
+    answer: Result<Answer, Failure>,
+    needs_stable: bool,
+) -> OffsetFetchResponseGroup {
     let response = OffsetFetchResponseGroup::default().with_group_id(group).with_error_code(code_of(&answer));
     let topics = offsets_in(answer).into_iter().map(|topic| {
         // An unknown name merely has no offsets.
         let code = if topic.exists || call.version < TOPIC_IDS { 0 } else { ResponseError::UnknownTopicId.code() };
         let partitions = topic.partitions.into_iter().map(|(index, committed)| {
+            let (committed, code) = unless_unstable(needs_stable && topic.unstable.contains(&index), committed, code);
             let (offset, leader_epoch, metadata) = fields(committed);
             OffsetFetchResponsePartitions::default()
                 .with_partition_index(index)
@@ -120,7 +126,8 @@ async fn fetch_one_group(call: &Call, request: OffsetFetchRequest) -> OffsetFetc
     });
     let answer = ask(call, &request.group_id, Action::FetchOffsets { caller: None, topics: asked }).await;
     let code = code_of(&answer);
-    let partition = |(index, committed)| {
+    let partition = |index, committed, is_unstable| {
+        let (committed, code) = unless_unstable(is_unstable, committed, code);
         let (offset, leader_epoch, metadata) = fields(committed);
         OffsetFetchResponsePartition::default()
             .with_error_code(code)
@@ -132,13 +139,22 @@ async fn fetch_one_group(call: &Call, request: OffsetFetchRequest) -> OffsetFetc
     let topic = |name, partitions| OffsetFetchResponseTopic::default().with_name(name).with_partitions(partitions);
     let topics = if code != 0 && call.version < 2 {
         // Version 1 has nowhere else to put the error.
-        let failed = |indexes: Vec<i32>| indexes.into_iter().map(|index| partition((index, None))).collect();
+        let failed = |indexes: Vec<i32>| indexes.into_iter().map(|index| partition(index, None, false)).collect();
         request.topics.into_iter().flatten().map(|t| topic(t.name, failed(t.partition_indexes))).collect()
     } else {
-        let found = offsets_in(answer).into_iter();
-        found.map(|t| topic(text(&t.name).into(), t.partitions.into_iter().map(partition).collect())).collect()
+        let found = offsets_in(answer).into_iter().map(|t| {
+            let is_unstable = |index| request.require_stable && t.unstable.contains(&index);
+            let partitions = t.partitions.into_iter().map(|(index, at)| partition(index, at, is_unstable(index)));
+            topic(text(&t.name).into(), partitions.collect())
+        });
+        found.collect()
     };
     OffsetFetchResponse::default().with_topics(topics).with_error_code(code)
+}
+
+/// A client that wants stable offsets asks again until the transaction has ended.
+fn unless_unstable(is_unstable: bool, committed: Option<Committed>, code: i16) -> (Option<Committed>, i16) {
+    if is_unstable { (None, ResponseError::UnstableOffsetCommit.code()) } else { (committed, code) }
 }
 
 fn offsets_in(answer: Result<Answer, Failure>) -> Vec<TopicOffsets> {
