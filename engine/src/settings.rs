@@ -30,6 +30,8 @@ pub struct Settings {
     pub groups: group::Settings,
     pub transactions: txn::Settings,
     pub tuning: Tuning,
+    /// Does nothing of its own accord: no retention, compaction, expiry or delivery. For changing only the catalog.
+    pub is_passive: bool,
 }
 
 impl Settings {
@@ -45,6 +47,7 @@ impl Settings {
             groups: group::Settings::default(),
             transactions: txn::Settings::default(),
             tuning: Tuning::default(),
+            is_passive: false,
         }
     }
 

@@ -1,6 +1,7 @@
 //! What the machine lets this process have.
 
-use std::fs::read_to_string;
+use std::fs::{Metadata, Permissions, read_to_string, set_permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 /// The machine's memory, or the tightest limit of any cgroup that the process is in.
@@ -21,6 +22,17 @@ pub(crate) fn fit_allocator(memory_bytes: u64, cores: usize) {
         unsafe { mimalloc::sys::mi_option_set(mimalloc::sys::mi_option_purge_delay, 0) };
         // A kernel that refuses has no huge pages to give.
         let _ = rustix::thread::disable_transparent_huge_pages(true);
+    }
+}
+
+/// The engine makes its files private. This is for a data directory that somebody else made for it.
+pub(crate) fn keep_private(directory: &Path) {
+    let close = |found: Metadata| match found.permissions().mode() {
+        mode if mode & 0o077 == 0 => Ok(()),
+        mode => set_permissions(directory, Permissions::from_mode(mode & !0o077)),
+    };
+    if let Err(cause) = directory.metadata().and_then(close) {
+        tracing::warn!("{}: others may look into it, and its mode could not be changed: {cause}", directory.display());
     }
 }
 

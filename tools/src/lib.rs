@@ -6,6 +6,7 @@ pub mod bench;
 pub mod client;
 pub mod config;
 pub mod confirm;
+mod credentials;
 pub mod dump;
 pub mod failure;
 mod host;

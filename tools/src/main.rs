@@ -56,6 +56,8 @@ enum Command {
     Exchange(online::exchange::Args),
     /// List, set or delete the policies that give settings to queues and exchanges
     Policy(online::policy::Args),
+    /// List, add, edit or delete users, and grant or revoke their rights
+    User(online::user::Args),
     /// Print a shell's completion script
     #[command(before_help = "Examples:\n  source <(millrun completions bash)")]
     Completions { shell: clap_complete::Shell },
@@ -90,6 +92,7 @@ fn run(cli: Cli) -> Result<()> {
         Command::Queue(args) => online::queue::run(args, output),
         Command::Exchange(args) => online::exchange::run(args, output),
         Command::Policy(args) => online::policy::run(args, output),
+        Command::User(args) => online::user::run(args, output),
         Command::Completions { shell } => completions(shell, output),
     }
 }

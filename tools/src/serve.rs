@@ -1,5 +1,7 @@
 //! `millrun serve`: turns flags, variables and a config file into a running broker, and stops it on a signal.
 
+mod tls;
+
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -7,7 +9,7 @@ use std::time::Duration;
 use anyhow::Context;
 use millrun_engine::catalog::TopicPolicy;
 use millrun_engine::{Engine, Io, group};
-use millrun_server::{Address, ListenError, Server};
+use millrun_server::{Address, ListenError, Server, Tls};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::Serialize;
 use tokio::signal::unix::{SignalKind, signal};
@@ -65,12 +67,18 @@ pub struct Args {
     /// The address that Kafka clients are told to use [default: the one that they connected to]
     #[arg(long, env = "MILLRUN_ADVERTISE", value_name = "ADDR", help_heading = "Network")]
     advertise: Option<Address>,
-    /// Listen beyond loopback although nobody has to log in
+    /// Listen beyond loopback although there are no users, and so nobody has to log in
     #[arg(long, env = "MILLRUN_ALLOW_ANONYMOUS", help_heading = "Network")]
     allow_anonymous: bool,
+    /// A further name by which the HTTP listener may be called, such as a proxy's; may be repeated
+    #[arg(long, env = "MILLRUN_HTTP_HOST", value_name = "NAME", value_delimiter = ',', value_parser = parse_host, help_heading = "Network")]
+    http_host: Vec<String>,
     /// The largest request that is read
     #[arg(long, env = "MILLRUN_MAX_REQUEST", value_name = "SIZE", default_value = "100MiB", value_parser = parse_size, help_heading = "Network")]
     max_request: u64,
+
+    #[command(flatten)]
+    tls: tls::Args,
 
     /// The cores to run a shard on [default: all that the process may use]
     #[arg(long, env = "MILLRUN_CORES", value_name = "0,1", value_delimiter = ',', help_heading = "Resources")]
@@ -135,6 +143,11 @@ fn parse_retention(text: &str) -> Result<i64, String> {
     if text == "forever" { Ok(-1) } else { Ok(parse_duration(text)?.as_millis().try_into().unwrap_or(i64::MAX)) }
 }
 
+fn parse_host(text: &str) -> Result<String, &'static str> {
+    let is_name = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte));
+    if is_name { Ok(text.into()) } else { Err("expected a host's name, without a scheme or a port") }
+}
+
 fn parse_message_size(text: &str) -> Result<u64, String> {
     let size = parse_size(text)?;
     if size <= MESSAGE_BYTES_MAX { Ok(size) } else { Err(format!("the most is {}", units::size(MESSAGE_BYTES_MAX))) }
@@ -149,6 +162,9 @@ struct Ready {
     kafka: SocketAddr,
     amqp: SocketAddr,
     http: SocketAddr,
+    /// The listeners that speak it.
+    tls: Vec<&'static str>,
+    users: usize,
     data_dir: String,
     shards: usize,
     io: &'static str,
@@ -170,14 +186,19 @@ pub fn run(args: Args, output: Output) -> Result<()> {
         let mut signalled = std::pin::pin!(async {
             tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
         });
-        let server = Server::bind(args.server_settings()).map_err(listen_failure)?;
+        let tls = args.tls.load()?;
+        let server = Server::bind(args.server_settings(tls.clone())).map_err(listen_failure)?;
         let engine = tokio::select! {
             engine = Engine::start(settings) => engine.map_err(anyhow::Error::new)?,
             // Recovery can be cut off anywhere and run again.
             () = &mut signalled => return Ok(()),
         };
-        let addresses = server.serve(engine.clone()).map_err(listen_failure)?;
-        announce(&engine, addresses, output)?;
+        crate::host::keep_private(&args.data_dir);
+        let addresses = match server.serve(engine.clone()) {
+            Ok(addresses) => addresses,
+            Err(error) => return (engine.stop().await, Err(listen_failure(error))).1,
+        };
+        announce(&engine, addresses, &tls, output)?;
         tokio::select! { () = signalled => {}, _ = engine.failed() => {} }
 
         let advice = "stopped, having acknowledged nothing since. Check the disk, then start again";
@@ -185,11 +206,13 @@ pub fn run(args: Args, output: Output) -> Result<()> {
     })
 }
 
-fn announce(engine: &Engine, addresses: millrun_server::Addresses, output: Output) -> Result<()> {
+fn announce(engine: &Engine, addresses: millrun_server::Addresses, tls: &Tls, output: Output) -> Result<()> {
     let ready = Ready {
         kafka: addresses.kafka,
         amqp: addresses.amqp,
         http: addresses.http,
+        tls: tls::names(tls),
+        users: engine.catalog().users.iter().count(),
         data_dir: engine.settings().directory.display().to_string(),
         shards: engine.shards(),
         io: engine.io(),
@@ -197,8 +220,14 @@ fn announce(engine: &Engine, addresses: millrun_server::Addresses, output: Outpu
     };
     let printed = output.print(&ready, |out| {
         writeln!(out, "Millrun {} is ready", env!("CARGO_PKG_VERSION"))?;
-        writeln!(out, "  Kafka   {}\n  AMQP    {}", ready.kafka, ready.amqp)?;
-        writeln!(out, "  HTTP    http://{}\n  data    {}", ready.http, ready.data_dir)?;
+        let [kafka, amqp] = [&tls.kafka, &tls.amqp].map(|tls| if tls.is_some() { ", over TLS" } else { "" });
+        let scheme = if tls.http.is_some() { "https" } else { "http" };
+        writeln!(out, "  Kafka   {}{kafka}\n  AMQP    {}{amqp}", ready.kafka, ready.amqp)?;
+        writeln!(out, "  HTTP    {scheme}://{}\n  data    {}", ready.http, ready.data_dir)?;
+        match ready.users {
+            0 => writeln!(out, "  users   none: Kafka needs no login, and AMQP and HTTP take guest/guest")?,
+            count => writeln!(out, "  users   {count}")?,
+        }
         writeln!(out, "  shards  {}, on {}, with {} of memory", ready.shards, ready.io, units::size(ready.memory_bytes))
     });
     printed.or_else(|failure| if matches!(failure, Failure::PipeClosed) { Ok(()) } else { Err(failure) })
@@ -212,13 +241,15 @@ fn listen_failure(error: ListenError) -> Failure {
 }
 
 impl Args {
-    fn server_settings(&self) -> millrun_server::Settings {
+    fn server_settings(&self, tls: Tls) -> millrun_server::Settings {
         millrun_server::Settings {
             kafka: self.kafka.clone(),
             amqp: self.amqp.clone(),
             http: self.http.clone(),
             advertise: self.advertise.clone(),
             allow_anonymous: self.allow_anonymous,
+            tls,
+            http_hosts: self.http_host.clone(),
             request_bytes_max: self.max_request as usize,
             message_bytes_max: self.max_message as usize,
             consumer_timeout: self.consumer_timeout,

@@ -149,6 +149,9 @@ impl Shard {
         if let Err(error) = self.measure_space().await {
             self.fail(error);
         }
+        if self.shared.settings.is_passive {
+            return;
+        }
         self.start_upkeep();
         self.start_coordinators();
         self.start_queues();

@@ -13,22 +13,21 @@ use std::time::Duration;
 use millrun_engine::Stopped;
 use millrun_engine::queue::{Event, Holder};
 use rustc_hash::{FxHashMap, FxHashSet};
-use tokio::io::AsyncWriteExt;
-use tokio::net::TcpStream;
 use tokio::time::{Sleep, sleep, timeout};
 
 use super::channel::Channel;
 use super::codec::{Method, put_heartbeat};
 use super::confirm::Answers;
-use super::fault::{End, Fault};
+use super::fault::{CONNECTION_FORCED, End, Fault};
 use super::frames::Stop;
-use super::handshake::{FIRST_FRAME_MAX, handshake};
+use super::handshake::handshake;
 use super::link::{Link, Output};
 use super::pressure::Shortage;
 use super::session::Session;
 use crate::Broker;
+use crate::login::{self, Revocation};
+use crate::net::Socket;
 
-const HANDSHAKE_MAX: Duration = Duration::from_secs(10);
 /// How long a client has to take its last frames, and to answer `connection.close`.
 const FAREWELL_MAX: Duration = Duration::from_secs(5);
 /// Deliveries are gathered up to this size for a write.
@@ -51,6 +50,7 @@ pub struct Connection {
     pub channels: FxHashMap<u16, Channel>,
     /// Channels that the broker has closed, and whose frames it drops until the client agrees.
     pub closing: FxHashSet<u16>,
+    revocation: Revocation,
     /// Why the input was last left.
     stop: Stop,
     block: Option<Block>,
@@ -68,6 +68,7 @@ struct News {
     answers: Option<Result<Answers, Stopped>>,
     is_readable: bool,
     is_due: bool,
+    is_revoked: bool,
 }
 
 struct Block {
@@ -75,14 +76,15 @@ struct Block {
     is_announced: bool,
 }
 
-pub(crate) async fn serve(socket: TcpStream, broker: Arc<Broker>) {
-    let Ok(peer) = socket.peer_addr() else { return };
-    let (mut link, mut out) = (Link::new(socket), Output { bytes: Default::default(), frame_max: FIRST_FRAME_MAX });
-    let end = match timeout(HANDSHAKE_MAX, handshake(&mut link, &mut out, &broker.engine)).await {
+pub(crate) async fn serve(socket: Socket, broker: Arc<Broker>) {
+    let Ok(peer) = socket.tcp.peer_addr() else { return };
+    let (mut link, mut out) =
+        (Link::new(socket), Output { bytes: Default::default(), frame_max: login::FRAME_BYTES_MAX });
+    let end = match timeout(login::TIME_MAX, handshake(&mut link, &mut out, &broker)).await {
         Err(_) => End::Dropped("the handshake took too long"),
         Ok(Err(end)) => end,
-        Ok(Ok(terms)) => {
-            let mut connection = Connection::new(link, Session::new(broker, terms, out));
+        Ok(Ok((terms, pass, revocation))) => {
+            let mut connection = Connection::new(link, Session::new(broker, terms, pass, out), revocation);
             let Err(end) = connection.run().await;
             connection.release_all().await;
             (link, out) = (connection.link, connection.session.out);
@@ -121,7 +123,7 @@ async fn farewell(mut link: Link, mut out: Output, awaits_agreement: bool) -> Re
             _ => {}
         }
     }
-    let _ = link.socket.shutdown().await;
+    link.socket.shutdown().await;
     loop {
         link.consume(link.input.len());
         link.read_more().await?;
@@ -129,17 +131,32 @@ async fn farewell(mut link: Link, mut out: Output, awaits_agreement: bool) -> Re
 }
 
 impl Connection {
-    fn new(link: Link, session: Session) -> Self {
+    fn new(link: Link, session: Session, revocation: Revocation) -> Self {
         let (now_ms, (channels, closing)) = (session.now_ms, Default::default());
         let (heard_ms, wrote_ms, unstalled_ms) = (now_ms, now_ms, now_ms);
         let (stop, block, answer_bytes) = (Stop::Paused, None, 0);
-        Self { link, session, channels, closing, stop, block, answer_bytes, heard_ms, wrote_ms, unstalled_ms }
+        Self {
+            link,
+            session,
+            channels,
+            closing,
+            revocation,
+            stop,
+            block,
+            answer_bytes,
+            heard_ms,
+            wrote_ms,
+            unstalled_ms,
+        }
     }
 
     async fn run(&mut self) -> Result<Infallible, End> {
         let (mut alarm, mut alarm_ms) = (pin!(sleep(Duration::ZERO)), None);
         loop {
             let news = poll_fn(|context| self.poll_news(context, alarm.as_mut())).await;
+            if news.is_revoked {
+                return Err(CONNECTION_FORCED.fault(Revocation::REASON).into());
+            }
             let is_due = news.is_due;
             let moved_bytes = self.turn(news).await?;
             if is_due || alarm_ms != Some(self.session.alarm_ms) {
@@ -157,7 +174,7 @@ impl Connection {
     /// Looks at every source each time, so that a busy one starves no other.
     fn poll_news(&mut self, context: &mut Context<'_>, alarm: Pin<&mut Sleep>) -> Poll<News> {
         let (takes_input, socket, session) = (self.takes_input(), &self.link.socket, &mut self.session);
-        let mut news = News::default();
+        let mut news = News { is_revoked: Pin::new(&mut self.revocation).poll(context).is_ready(), ..News::default() };
         let mut has_work = session.pipeline.is_posting() && session.pipeline.poll_posted(context).is_ready();
         match self.stop {
             Stop::Starved if takes_input => news.is_readable = socket.poll_read_ready(context).is_ready(),
@@ -173,13 +190,14 @@ impl Connection {
             news.answers = Some(answers);
         }
         news.is_due = alarm.poll(context).is_ready();
-        has_work |= session.out.bytes.len() > 0 && socket.poll_write_ready(context).is_ready();
-        has_work |= news.is_readable || news.is_due || news.event.is_some() || news.answers.is_some();
+        has_work |= session.out.bytes.len() > 0 && socket.tcp.poll_write_ready(context).is_ready();
+        has_work |=
+            news.is_revoked || news.is_readable || news.is_due || news.event.is_some() || news.answers.is_some();
         if has_work { Poll::Ready(news) } else { Poll::Pending }
     }
 
     /// At most one read and one write. Says how many bytes they moved.
-    async fn turn(&mut self, News { mut event, answers, is_readable, is_due }: News) -> Result<usize, End> {
+    async fn turn(&mut self, News { mut event, answers, is_readable, is_due, .. }: News) -> Result<usize, End> {
         self.session.now_ms = self.session.engine().clock().steady();
         while let Some(next) = event.take() {
             self.take_event(next);

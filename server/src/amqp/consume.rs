@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use millrun_engine::access::Action;
 use millrun_engine::message::{Parts, Table, Value};
 use millrun_engine::queue::{CREDIT_BYTES, Command, ConsumerId, Delivery, Event, Place, StreamStart, Subscription};
 use millrun_engine::routing::{Queue, QueueId, QueueKind, age_ms};
@@ -55,7 +56,7 @@ impl Channel {
             self.reply_address = Some(session.broker.requesters.register(session.terms.vhost.clone(), id, sink));
             (None, None)
         } else {
-            let queue = session.queue(&self.queue_name(queue)?)?;
+            let queue = session.queue(Action::Read, &self.queue_name(queue)?)?;
             let priority = integer(&queue, arguments, "x-priority")?.unwrap_or(0);
             let own_timeout = integer(&queue, arguments, "x-consumer-timeout")?;
             let timeout_ms = acknowledges.then_some(timeout_ms(session, &queue, own_timeout)?);
@@ -99,7 +100,7 @@ impl Channel {
     }
 
     pub async fn get(&mut self, session: &mut Session, queue: &[u8], acknowledges: bool) -> Outcome {
-        let queue = session.queue(&self.queue_name(queue)?)?;
+        let queue = session.queue(Action::Read, &self.queue_name(queue)?)?;
         if queue.kind == QueueKind::Stream {
             return Err(not_for_streams("basic.get", &queue));
         }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use millrun_engine::access::Action;
 use millrun_engine::message::Table;
 use millrun_engine::queue::{Command, Reply, Status};
 use millrun_engine::routing::{
@@ -53,6 +54,7 @@ impl Channel {
             }
             Method::ExchangeDeclare { exchange, passive: true, no_wait, .. } => {
                 let (name, catalog) = (name(exchange)?, session.engine().catalog());
+                session.check_exchange(Action::See, &name)?;
                 session.vhost(&catalog)?.exchange(&name).ok_or_else(|| Refusal::no_exchange(&vhost, &name))?;
                 (no_wait, Method::ExchangeDeclareOk)
             }
@@ -94,7 +96,7 @@ impl Channel {
                 let server_named = queue.is_empty() && !passive;
                 declared = if server_named { fresh_name("amq.gen-").into() } else { name(queue)? };
                 let status = if passive {
-                    session.ask(&*session.queue(&declared)?, inspect).await?
+                    session.ask(&*session.queue(Action::See, &declared)?, inspect).await?
                 } else {
                     let (vhost, name) = (session.terms.vhost.clone(), declared.clone());
                     let (owner, arguments) = (exclusive.then_some(session.id), Table::decode_entries(arguments)?);
@@ -114,14 +116,14 @@ impl Channel {
                 (false, Method::QueueUnbindOk)
             }
             Method::QueuePurge { queue, no_wait } => {
-                let queue = session.queue(&self.queue_name(queue)?)?;
+                let queue = session.queue(Action::Read, &self.queue_name(queue)?)?;
                 if queue.kind == QueueKind::Stream {
                     return Err(not_for_streams("queue.purge", &queue));
                 }
                 (no_wait, Method::QueuePurgeOk { messages: count(session.ask(&queue, Command::Purge).await?) })
             }
             Method::QueueDelete { queue, if_unused, if_empty, no_wait } => {
-                let messages = match session.find_queue(&self.queue_name(queue)?)? {
+                let messages = match session.find_queue(Action::Configure, &self.queue_name(queue)?)? {
                     Some(queue) => {
                         session.try_ask(&queue, |reply| Command::Delete { if_unused, if_empty, reply }).await?
                     }

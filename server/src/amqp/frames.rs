@@ -43,6 +43,7 @@ impl Connection {
         let (buffer, catalog) = (self.link.input.clone(), self.session.engine().catalog());
         let vhost = self.session.vhost(&catalog)?;
         self.session.open_exchange.clear();
+        self.session.open_queue.clear();
         let admission = self.session.pressure.admit(&self.session.broker.engine, self.session.pipeline.is_idle());
         let (read, mut rest) = (Read { buffer: &buffer, vhost, admission }, &buffer[..]);
         let (number, last) = loop {

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use millrun_engine::Engine;
+use millrun_engine::access::{Action, Resource};
 use millrun_engine::message::{EncodedTable, EncodedValue, Table, Value};
 
 use super::codec::{Method, PROTOCOL_HEADER};
 use super::fault::{ACCESS_REFUSED, CHANNEL_ERROR, COMMAND_INVALID, End, NOT_ALLOWED, Outcome, SYNTAX_ERROR, lossy};
 use super::link::{Link, Output};
+use crate::Broker;
+use crate::login::{Pass, Revocation, parse_plain};
 
 /// Clients choose their behaviour from `product` and `version`, so those name the RabbitMQ that Millrun stands in for.
 const RABBITMQ_VERSION: &str = "4.2.0";
@@ -27,8 +29,6 @@ const CHANNEL_MAX: u16 = 2047;
 const HEARTBEAT_SECONDS: u16 = 60;
 const FRAME_MAX: u32 = 128 << 10;
 const FRAME_MIN: u32 = 4096;
-/// The largest frame from a client that has not yet logged in.
-pub const FIRST_FRAME_MAX: usize = 8192;
 
 pub struct Terms {
     pub user: Vec<u8>,
@@ -41,7 +41,8 @@ pub struct Terms {
 }
 
 /// Leaves `connection.open-ok` in `out`, and the agreed frame size.
-pub async fn handshake(link: &mut Link, out: &mut Output, engine: &Engine) -> Result<Terms, End> {
+pub async fn handshake(link: &mut Link, out: &mut Output, broker: &Broker) -> Result<(Terms, Pass, Revocation), End> {
+    let engine = &broker.engine;
     while link.input.len() < PROTOCOL_HEADER.len() {
         link.read_more().await?;
     }
@@ -52,7 +53,7 @@ pub async fn handshake(link: &mut Link, out: &mut Output, engine: &Engine) -> Re
         return Err(End::Dropped("the client does not speak AMQP 0-9-1"));
     }
     link.consume(PROTOCOL_HEADER.len());
-    let (properties, mechanisms) = (&server_properties().to_bytes(), b"PLAIN AMQPLAIN");
+    let (properties, mechanisms) = (&server_properties(engine.catalog().cluster).to_bytes(), b"PLAIN AMQPLAIN");
     out.method(0, Method::ConnectionStart { major: 0, minor: 9, properties, mechanisms, locales: b"en_US" });
     link.write_all(out).await?;
 
@@ -63,7 +64,9 @@ pub async fn handshake(link: &mut Link, out: &mut Output, engine: &Engine) -> Re
     };
     let capabilities = EncodedTable::parse(properties)?.get("capabilities").and_then(EncodedValue::as_table);
     let can = |name| capabilities.and_then(|table| table.get(name)).is_some_and(|flag| flag.content() == [1]);
-    let Some(user) = log_in(mechanism, response)? else {
+    let (user, password) = credentials(mechanism, response)?;
+    let caller = broker.logins.check(engine, user, password).await;
+    let Some((pass, revocation)) = caller.and_then(|caller| Pass::issue(engine, &caller)) else {
         if !can("authentication_failure_close") {
             return Err(End::Dropped("the login was refused"));
         }
@@ -87,26 +90,29 @@ pub async fn handshake(link: &mut Link, out: &mut Output, engine: &Engine) -> Re
     let open = link.next_method(out.frame_max).await?;
     let open = Method::decode(&open)?;
     let Method::ConnectionOpen { vhost } = open else { return Err(out_of_turn(open)) };
+    let allowed = pass.caller().check(Action::Read, Resource::Vhost(&lossy(vhost)));
+    allowed.map_err(|denied| NOT_ALLOWED.fault(denied).caused_by(open.id()))?;
     let known = str::from_utf8(vhost).ok().filter(|name| engine.catalog().topology.vhost(name).is_some());
     let unknown = || NOT_ALLOWED.fault(format_args!("vhost {} not found", lossy(vhost))).caused_by(open.id());
     let vhost = known.ok_or_else(unknown)?.into();
     out.method(0, Method::ConnectionOpenOk);
-    Ok(Terms {
+    let terms = Terms {
         user: user.to_vec(),
         vhost,
         channel_max,
         heartbeat_ms: i64::from(heartbeat) * 1000,
         hears_of_cancels: can("consumer_cancel_notify"),
         hears_of_blocking: can("connection.blocked"),
-    })
+    };
+    Ok((terms, pass, revocation))
 }
 
-fn server_properties() -> Table {
+fn server_properties(cluster: uuid::Uuid) -> Table {
     let capabilities = CAPABILITIES.into_iter().map(|name| (name, Value::Bool(true))).collect();
     let version = env!("CARGO_PKG_VERSION");
     Table::from_iter([
         ("capabilities", Value::Table(capabilities)),
-        ("cluster_name", "millrun".into()),
+        ("cluster_name", Value::text(crate::kafka::encode_id(cluster))),
         ("information", Value::text(format!("Millrun {version}, compatible with RabbitMQ {RABBITMQ_VERSION}"))),
         ("millrun_version", version.into()),
         ("platform", "Millrun".into()),
@@ -115,13 +121,10 @@ fn server_properties() -> Table {
     ])
 }
 
-/// The user, if the password is right.
-fn log_in<'a>(mechanism: &[u8], response: &'a [u8]) -> Outcome<Option<&'a [u8]>> {
+/// A name and a password.
+fn credentials<'a>(mechanism: &[u8], response: &'a [u8]) -> Outcome<(&'a [u8], &'a [u8])> {
     let credentials = match mechanism {
-        b"PLAIN" => {
-            let mut fields = response.splitn(3, |&byte| byte == 0).skip(1);
-            fields.next().zip(fields.next())
-        }
+        b"PLAIN" => parse_plain(response),
         b"AMQPLAIN" => {
             let table = EncodedTable::parse(response)?;
             let text = |name| table.get(name)?.as_text();
@@ -129,8 +132,7 @@ fn log_in<'a>(mechanism: &[u8], response: &'a [u8]) -> Outcome<Option<&'a [u8]>>
         }
         _ => return COMMAND_INVALID.refuse(format_args!("unknown authentication mechanism '{}'", lossy(mechanism))),
     };
-    let (user, password) = credentials.ok_or_else(|| SYNTAX_ERROR.fault("the response has no user and password"))?;
-    Ok((user == b"guest" && password == b"guest").then_some(user))
+    credentials.ok_or_else(|| SYNTAX_ERROR.fault("the response has no user and password"))
 }
 
 /// A client that asks for no limit gets the broker's.

@@ -1,16 +1,16 @@
 //! A connection's socket and its bytes in both directions. A silent connection holds no buffer.
 
+use std::future::poll_fn;
 use std::io::ErrorKind;
 
 use bytes::{Buf, Bytes, BytesMut};
 use futures_util::FutureExt;
 use millrun_engine::message::Message;
 use tokio::io::{AsyncReadExt, Interest};
-use tokio::net::TcpStream;
 
 use super::codec::{Frame, Header, Kind, Method, put_body, put_header};
 use super::fault::End;
-use crate::net::Outgoing;
+use crate::net::{Outgoing, Socket};
 
 /// A read grows with the traffic, between these.
 const READ_BYTES_MIN: usize = 4 << 10;
@@ -19,14 +19,14 @@ const READ_BYTES_MAX: usize = 256 << 10;
 const SHARED_BYTES_MIN: usize = 4 << 10;
 
 pub struct Link {
-    pub socket: TcpStream,
+    pub socket: Socket,
     /// Received and not yet taken. Messages share it.
     pub input: Bytes,
     read_bytes: usize,
 }
 
 impl Link {
-    pub fn new(socket: TcpStream) -> Self {
+    pub fn new(socket: Socket) -> Self {
         Self { socket, input: Bytes::new(), read_bytes: READ_BYTES_MIN }
     }
 
@@ -39,7 +39,7 @@ impl Link {
         });
         buffer.reserve(self.read_bytes);
         // Unlike `try_read`, this learns from a short read that the socket is drained, which saves a call.
-        let outcome = self.socket.read_buf(&mut buffer).now_or_never();
+        let outcome = self.socket.split().0.read_buf(&mut buffer).now_or_never();
         if !buffer.is_empty() {
             self.input = buffer.freeze();
         }
@@ -55,7 +55,7 @@ impl Link {
 
     pub async fn read_more(&mut self) -> Result<(), End> {
         tokio::task::consume_budget().await;
-        self.socket.readable().await.map_err(|_| End::Gone)?;
+        poll_fn(|context| self.socket.poll_read_ready(context)).await.map_err(|_| End::Gone)?;
         self.read().map(drop)
     }
 
@@ -81,20 +81,20 @@ impl Link {
 
     /// Whether the client has hung up, even if what it sent before is unread.
     pub fn is_hung_up(&self) -> bool {
-        let ready = self.socket.ready(Interest::READABLE).now_or_never();
+        let ready = self.socket.tcp.ready(Interest::READABLE).now_or_never();
         ready.is_some_and(|ready| ready.map_or(true, |ready| ready.is_read_closed()))
     }
 
     /// Sends what the socket takes now, and says how much that was.
-    pub fn write(&self, out: &mut Output) -> Result<usize, End> {
-        match out.bytes.try_send(&self.socket) {
+    pub fn write(&mut self, out: &mut Output) -> Result<usize, End> {
+        match out.bytes.try_send(&self.socket.split().1) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(0),
             outcome => outcome.map_err(|_| End::Gone),
         }
     }
 
     pub async fn write_all(&mut self, out: &mut Output) -> Result<(), End> {
-        out.bytes.send(&mut self.socket.split().1).await.map_err(|_| End::Gone)
+        out.bytes.send(&self.socket.split().1).await.map_err(|_| End::Gone)
     }
 }
 

@@ -4,6 +4,7 @@
 //! publication and one batch of acknowledgements for each queue. Any other method waits until those have gone, so
 //! what a client sends takes effect in order.
 
+mod access;
 mod channel;
 pub mod codec;
 mod confirm;

@@ -2,6 +2,7 @@
 //!
 //! A message that lies whole in the read is not copied. Any other is, and its memory grows with what has really come.
 
+use millrun_engine::access::Action;
 use millrun_engine::message::{Message, Parts, Properties};
 use millrun_engine::routing::Vhost;
 
@@ -128,11 +129,15 @@ impl Channel {
         mandatory: bool,
     ) -> Outcome {
         if !parts.exchange.is_empty() && parts.exchange != session.open_exchange {
+            session.check_exchange(Action::Write, &lossy(parts.exchange))?;
             check_open(vhost, &lossy(parts.exchange))?;
             parts.exchange.clone_into(&mut session.open_exchange);
         }
         let mut properties = Properties::parse(parts.properties)?;
         properties.check()?;
+        if parts.exchange.is_empty() {
+            session.check_direct(vhost, parts.routing_key, &properties)?;
+        }
         if let Some(claimed) = properties.user_id.filter(|&claimed| claimed != session.terms.user) {
             let (claimed, user) = (lossy(claimed), lossy(&session.terms.user));
             let reason = format!("user_id property set to '{claimed}' but authenticated user was '{user}'");

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use millrun_engine::access::Action;
 use millrun_engine::catalog::Catalog;
 use millrun_engine::queue::{self, Command, Event, Reply, Sink};
 use millrun_engine::routing::{Change, Queue, QueueId, Refusal, Vhost};
@@ -17,11 +18,13 @@ use super::link::Output;
 use super::pressure::Pressure;
 use super::settle::Settlements;
 use crate::Broker;
+use crate::login::Pass;
 
 pub struct Session {
     pub id: u64,
     pub broker: Arc<Broker>,
     pub terms: Terms,
+    pub pass: Pass,
     pub out: Output,
     pub pipeline: Pipeline,
     pub settlements: Settlements,
@@ -33,6 +36,8 @@ pub struct Session {
     pub exclusive_queues: QueueSet,
     /// The exchange that this read was last found free to publish to.
     pub open_exchange: Vec<u8>,
+    /// Likewise the queue, through the default exchange.
+    pub open_queue: Vec<u8>,
     /// The clock is read once for each turn of the connection's loop.
     pub now_ms: i64,
     pub alarm_ms: i64,
@@ -78,13 +83,14 @@ impl QueueSet {
 }
 
 impl Session {
-    pub fn new(broker: Arc<Broker>, terms: Terms, out: Output) -> Self {
+    pub fn new(broker: Arc<Broker>, terms: Terms, pass: Pass, out: Output) -> Self {
         let ((sink, events), now_ms) = (mpsc::unbounded_channel(), broker.engine.clock().steady());
         Self {
             id: fresh_id(),
             pressure: Pressure::new(&broker),
             broker,
             terms,
+            pass,
             out,
             pipeline: Pipeline::default(),
             settlements: Settlements::default(),
@@ -93,6 +99,7 @@ impl Session {
             events,
             exclusive_queues: QueueSet::default(),
             open_exchange: Vec::new(),
+            open_queue: Vec::new(),
             now_ms,
             alarm_ms: now_ms,
         }
@@ -117,18 +124,22 @@ impl Session {
         catalog.topology.vhost(name).ok_or_else(|| CONNECTION_FORCED.fault(format_args!("vhost '{name}' is deleted")))
     }
 
-    /// The queue of that name, if there is one. Fails if it is another connection's.
-    pub fn find_queue(&self, name: &str) -> Outcome<Option<Arc<Queue>>> {
-        let queue = self.vhost(&self.engine().catalog())?.queue(name).cloned();
+    /// The queue of that name, if there is one. Fails if the user may not, or it is another connection's.
+    pub fn find_queue(&self, action: Action, name: &str) -> Outcome<Option<Arc<Queue>>> {
+        let catalog = self.engine().catalog();
+        let vhost = self.vhost(&catalog)?;
+        self.check_queue(action, vhost, name)?;
+        let queue = vhost.queue(name).cloned();
         queue.iter().try_for_each(|queue| queue.check_access(Some(self.id)))?;
         Ok(queue)
     }
 
-    pub fn queue(&self, name: &str) -> Outcome<Arc<Queue>> {
-        Ok(self.find_queue(name)?.ok_or_else(|| Refusal::no_queue(&self.terms.vhost, name))?)
+    pub fn queue(&self, action: Action, name: &str) -> Outcome<Arc<Queue>> {
+        Ok(self.find_queue(action, name)?.ok_or_else(|| Refusal::no_queue(&self.terms.vhost, name))?)
     }
 
     pub async fn change(&self, change: Change) -> Outcome<Option<Arc<Queue>>> {
+        self.pass.caller().check_change(&self.engine().catalog(), &change)?;
         Ok(self.engine().change_topology(change).await??)
     }
 

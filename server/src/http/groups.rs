@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use axum::Json;
 use axum::extract::{Path, Query, State};
+use axum::{Extension, Json};
+use millrun_engine::access::{Action::See, Caller, Resource};
 use millrun_engine::catalog::Catalog;
 use millrun_engine::group::{Action, Answer, Description, Name, Request};
 use millrun_engine::log::{Bounds, LogId};
@@ -86,9 +87,11 @@ impl Standing {
 }
 
 /// The logs are looked at after the commits, so that no commit seems to be past its log's end.
-async fn standings(site: &Site, groups: Vec<Description>) -> Result<Vec<Standing>, Stopped> {
+async fn standings(site: &Site, caller: &Caller, mut groups: Vec<Description>) -> Result<Vec<Standing>, Stopped> {
     let catalog = site.engine().catalog();
+    groups.retain(|group| caller.may(See, Resource::Group(&group.summary.group)));
     let mut standings: Vec<_> = groups.into_iter().map(|group| Standing::new(&catalog, group)).collect();
+    standings.iter_mut().for_each(|it| it.topics.retain(|topic, _| caller.may(See, Resource::Topic(topic))));
     let logs: FxHashSet<_> = standings.iter().flat_map(Standing::places).map(|place| place.log).collect();
     let statuses = site.statuses(logs.into_iter().collect()).await?;
     for place in standings.iter_mut().flat_map(|standing| standing.topics.values_mut()).flat_map(BTreeMap::values_mut) {
@@ -159,9 +162,13 @@ fn compile(glob: &str) -> Result<regex::Regex, Refusal> {
     compiled.map_err(|_| Refusal::bad("the pattern is too long"))
 }
 
-pub(super) async fn lag(State(site): State<Arc<Site>>, Query(selection): Query<Selection>) -> Reply<Vec<Lag>> {
+pub(super) async fn lag(
+    State(site): State<Arc<Site>>,
+    Extension(caller): Extension<Caller>,
+    Query(selection): Query<Selection>,
+) -> Reply<Vec<Lag>> {
     let glob = selection.glob.as_deref().map(compile).transpose()?;
-    let mut standings = standings(&site, site.groups().await?).await?;
+    let mut standings = standings(&site, &caller, site.groups().await?).await?;
     if let Some(glob) = &glob {
         for standing in standings.iter_mut().filter(|standing| !glob.is_match(&standing.group.summary.group)) {
             standing.topics.retain(|topic, _| glob.is_match(topic));
@@ -171,21 +178,25 @@ pub(super) async fn lag(State(site): State<Arc<Site>>, Query(selection): Query<S
     if !selection.by_partition {
         rows.iter_mut().for_each(|row| row.by_partition.clear());
     }
-    rows.extend(queues::lag(&site, |name| glob.as_ref().is_none_or(|glob| glob.is_match(name))).await?);
+    rows.extend(queues::lag(&site, &caller, |name| glob.as_ref().is_none_or(|glob| glob.is_match(name))).await?);
     Ok(Json(rows))
 }
 
-pub(super) async fn list(State(site): State<Arc<Site>>) -> Reply<Vec<Group>> {
-    Ok(Json(standings(&site, site.groups().await?).await?.iter().map(Standing::summary).collect()))
+pub(super) async fn list(State(site): State<Arc<Site>>, Extension(caller): Extension<Caller>) -> Reply<Vec<Group>> {
+    Ok(Json(standings(&site, &caller, site.groups().await?).await?.iter().map(Standing::summary).collect()))
 }
 
-pub(super) async fn show(State(site): State<Arc<Site>>, Path(name): Path<String>) -> Reply<GroupDetail> {
+pub(super) async fn show(
+    State(site): State<Arc<Site>>,
+    Extension(caller): Extension<Caller>,
+    Path(name): Path<String>,
+) -> Reply<GroupDetail> {
     let Answer::Description(group) =
         site.engine().ask_group(Request::Group(name.as_str().into(), Action::Describe)).await?
     else {
         return Err(Refusal::no_such("group", &name));
     };
-    let standings = standings(&site, vec![*group]).await?;
+    let standings = standings(&site, &caller, vec![*group]).await?;
     let (by_topic, standing) = (rows(&site, &standings).await?, &standings[0]);
     let members = standing.group.members.iter().map(|member| Member {
         id: member.profile.id.to_string(),

@@ -9,9 +9,12 @@ use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use rustix::process::{Resource, getrlimit};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
+
+use crate::net::Handshaker;
 
 /// Or a sixteenth of the descriptors, if that is less. The rest wait in the backlog.
 const CONNECTIONS_MAX: u64 = 256;
@@ -23,14 +26,20 @@ const REUSE_TIME_MAX: Duration = Duration::from_secs(30);
 const FINISH_TIME_MAX: Duration = Duration::from_secs(30);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-pub(super) async fn accept(listener: TcpListener, routes: Router) {
+pub(super) async fn accept(listener: TcpListener, tls: Option<Handshaker>, routes: Router) {
     let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     let places = Arc::new(Semaphore::new((descriptors / 16).clamp(1, CONNECTIONS_MAX) as usize));
     loop {
         let place = places.clone().acquire_owned().await;
         match listener.accept().await {
             Ok((stream, _)) => {
-                let served = serve(stream, routes.clone());
+                let (tls, routes) = (tls.clone(), routes.clone());
+                let served = async move {
+                    let Some(tls) = tls else { return serve(stream, routes).await };
+                    if let Some(stream) = tls.shake(stream).await {
+                        serve(stream, routes).await;
+                    }
+                };
                 tokio::spawn(async move { (served.await, drop(place)) });
             }
             Err(error) => {
@@ -42,7 +51,7 @@ pub(super) async fn accept(listener: TcpListener, routes: Router) {
 }
 
 /// However it ends, only this client is affected.
-async fn serve(stream: TcpStream, routes: Router) {
+async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin, routes: Router) {
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(HEAD_TIME_MAX)

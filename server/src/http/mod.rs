@@ -6,9 +6,11 @@ mod lag;
 mod listen;
 mod management;
 mod overview;
+mod permits;
 mod rates;
 pub mod report;
 mod topics;
+mod users;
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -89,6 +91,7 @@ impl IntoResponse for Refusal {
 }
 
 pub(crate) async fn serve(listener: TcpListener, broker: Arc<Broker>, addresses: Addresses) {
+    let tls = broker.settings.tls.http.clone().map(crate::net::Handshaker::new);
     let site = Arc::new(Site { broker, addresses, rates: Mutex::default(), disk_turn: Default::default() });
     tokio::spawn(rates::keep_sampling(site.clone()));
     let routes = Router::new()
@@ -99,9 +102,10 @@ pub(crate) async fn serve(listener: TcpListener, broker: Arc<Broker>, addresses:
         .route("/api/groups", get(groups::list))
         .route("/api/groups/{name}", get(groups::show))
         .merge(management::routes())
+        .merge(users::routes())
         .fallback(async |uri: axum::http::Uri| Refusal::no_such("page", uri.path()))
         .layer(middleware::from_fn_with_state(site.clone(), guard::admit))
         .route("/healthz", get("ok\n"))
         .with_state(site);
-    listen::accept(listener, routes).await;
+    listen::accept(listener, tls, routes).await;
 }

@@ -1,10 +1,11 @@
-//! `/api/overview`, under RabbitMQ's names where they apply.
+//! `/api/overview`, under RabbitMQ's names where they apply. Its totals count what the caller may see.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use axum::Json;
 use axum::extract::State;
+use axum::{Extension, Json};
+use millrun_engine::access::{Action::See, Caller, Resource};
 use serde_json::{Value, json};
 
 use super::management::queues;
@@ -12,42 +13,52 @@ use super::report::Listener;
 use super::{Reply, Site};
 use crate::kafka::encode_id;
 
-pub(super) async fn show(State(site): State<Arc<Site>>) -> Reply<Value> {
-    let (engine, groups) = (site.engine(), site.groups().await?);
+pub(super) async fn show(State(site): State<Arc<Site>>, Extension(caller): Extension<Caller>) -> Reply<Value> {
+    let (engine, mut groups) = (site.engine(), site.groups().await?);
     let (catalog, usage, (produced, consumed)) = (engine.catalog(), engine.usage(), site.rates().totals());
-    let counts = queues::total(&queues::inspect(&site, catalog.topology.queues().cloned().collect(), false).await?);
-    let listener = |protocol: &str, address: SocketAddr, advertised| Listener {
+    groups.retain(|group| caller.may(See, Resource::Group(&group.summary.group)));
+    let topics = Vec::from_iter(catalog.topics().filter(|topic| caller.may(See, Resource::Topic(&topic.name))));
+    let queues = queues::inspect(&site, queues::seen(&caller, catalog.topology.queues()), false).await?;
+    let exchanges = catalog.topology.vhosts().flat_map(|vhost| vhost.exchanges());
+    let exchanges = exchanges.filter(|it| caller.may(See, Resource::Exchange(&it.vhost, &it.name))).count();
+    let (counts, sees_all) = (queues::total(&queues), caller.may(See, Resource::Broker));
+    let rates = json!({ "publish_details": { "rate": produced }, "ack_details": { "rate": consumed } });
+    let disk = json!({ "used_bytes": usage.used_bytes, "free_bytes": usage.free_bytes, "full": usage.is_full });
+    let listener = |protocol: &str, address: SocketAddr, tls: &Option<_>, advertised| Listener {
         protocol: protocol.into(),
         ip_address: address.ip(),
         port: address.port(),
+        tls: tls.is_some(),
         advertised,
     };
+    let tls = &site.broker.settings.tls;
     let advertised = site.broker.settings.advertise.as_ref().map(ToString::to_string);
     Ok(Json(json!({
         "product_name": "Millrun",
         "product_version": env!("CARGO_PKG_VERSION"),
         "cluster_name": encode_id(catalog.cluster),
         "listeners": [
-            listener("kafka", site.addresses.kafka, advertised),
-            listener("amqp", site.addresses.amqp, None),
-            listener("http", site.addresses.http, None),
+            listener("kafka", site.addresses.kafka, &tls.kafka, advertised),
+            listener("amqp", site.addresses.amqp, &tls.amqp, None),
+            listener("http", site.addresses.http, &tls.http, None),
         ],
+        "needs_login": !catalog.users.is_empty(),
         "max_message_size": site.broker.settings.message_bytes_max,
         "object_totals": {
-            "topics": catalog.topics().count(),
-            "partitions": catalog.topics().map(|topic| topic.logs.len()).sum::<usize>(),
+            "topics": topics.len(),
+            "partitions": topics.iter().map(|topic| topic.logs.len()).sum::<usize>(),
             "groups": groups.len(),
             "consumers": groups.iter().map(|group| group.members.len() as u64).sum::<u64>() + counts.consumers,
-            "queues": catalog.topology.queue_count(),
-            "exchanges": catalog.topology.vhosts().map(|vhost| vhost.exchange_count()).sum::<usize>(),
+            "queues": queues.len(),
+            "exchanges": exchanges,
         },
         "queue_totals": {
             "messages": counts.messages,
             "messages_ready": counts.messages_ready,
             "messages_unacknowledged": counts.messages_unacknowledged,
         },
-        "message_stats": { "publish_details": { "rate": produced }, "ack_details": { "rate": consumed } },
-        "disk": { "used_bytes": usage.used_bytes, "free_bytes": usage.free_bytes, "full": usage.is_full },
+        "message_stats": sees_all.then_some(rates),
+        "disk": sees_all.then_some(disk),
         "shards": engine.shards(),
         "io": engine.io(),
     })))

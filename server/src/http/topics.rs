@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use axum::Json;
 use axum::extract::{Path, State};
+use axum::{Extension, Json};
 use millrun_engine::Status;
+use millrun_engine::access::{Action, Caller, Resource};
 use millrun_engine::catalog::{Origin, Topic};
 use millrun_engine::log::LogId;
 use rustc_hash::FxHashMap;
@@ -13,10 +14,14 @@ use super::report::{self, Config, Partition, TopicDetail};
 use super::{Refusal, Reply, Site};
 use crate::kafka::encode_id;
 
-pub(super) async fn list(State(site): State<Arc<Site>>) -> Reply<Vec<report::Topic>> {
+pub(super) async fn list(
+    State(site): State<Arc<Site>>,
+    Extension(caller): Extension<Caller>,
+) -> Reply<Vec<report::Topic>> {
     let catalog = site.engine().catalog();
-    let statuses = site.statuses(catalog.topics().flat_map(|topic| topic.logs.clone()).collect()).await?;
-    Ok(Json(catalog.topics().map(|topic| summary(topic, &partitions(&site, topic, &statuses))).collect()))
+    let topics = Vec::from_iter(catalog.topics().filter(|topic| caller.may(Action::See, Resource::Topic(&topic.name))));
+    let statuses = site.statuses(topics.iter().flat_map(|topic| topic.logs.clone()).collect()).await?;
+    Ok(Json(topics.iter().map(|topic| summary(topic, &partitions(&site, topic, &statuses))).collect()))
 }
 
 pub(super) async fn show(State(site): State<Arc<Site>>, Path(name): Path<String>) -> Reply<TopicDetail> {

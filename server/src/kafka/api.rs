@@ -9,7 +9,7 @@ use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 use kafka_protocol::protocol::{Decodable, Encodable};
 
 use super::wire::malformed;
-use super::{Call, Closed, cluster, configs, groups, metadata, offsets, topics, transactions};
+use super::{Call, Closed, cluster, configs, groups, metadata, offsets, sasl, topics, transactions};
 use crate::net::Outgoing;
 
 const KIB: usize = 1 << 10;
@@ -52,6 +52,7 @@ apis! {
     SyncGroup 0..=5, 8 * MIB => groups::sync_group;
     DescribeGroups 0..=6, MIB => groups::describe_groups;
     ListGroups 0..=5, 64 * KIB => groups::list_groups;
+    SaslHandshake 0..=1, 64 * KIB => sasl::late_handshake;
     ApiVersions 0..=4, 128 * KIB => api_versions;
     CreateTopics 2..=7, 4 * MIB => topics::create_topics;
     DeleteTopics 1..=6, 2 * MIB => topics::delete_topics;
@@ -69,6 +70,7 @@ apis! {
     DescribeConfigs 1..=4, 2 * MIB => configs::describe_configs;
     AlterConfigs 0..=2, 2 * MIB => configs::alter_configs;
     DescribeLogDirs 1..=5, 2 * MIB => cluster::describe_log_dirs;
+    SaslAuthenticate 0..=2, 64 * KIB => sasl::late_authenticate;
     CreatePartitions 0..=3, 2 * MIB => topics::create_partitions;
     DeleteGroups 0..=2, MIB => groups::delete_groups;
     IncrementalAlterConfigs 0..=1, 2 * MIB => configs::incremental_alter_configs;
@@ -84,12 +86,19 @@ apis! {
     DescribeTopicPartitions 0..=0, 2 * MIB => cluster::describe_topic_partitions;
 }
 
+/// ApiVersions is found at any version, since it has an answer for those that are not served.
+pub(super) fn find(key: i16, version: i16) -> Result<&'static Api, Closed> {
+    let api = APIS.iter().find(|api| api.key as i16 == key);
+    let api = api.filter(|api| api.versions.contains(&version) || api.key == ApiKey::ApiVersions);
+    api.ok_or(Closed::Unsupported { key, version })
+}
+
 /// Bytes after the body are ignored: librdkafka's request for all topics' metadata has three too many.
 pub(super) fn decode<T: Decodable>(body: &mut Bytes, version: i16) -> Result<T, Closed> {
     T::decode(body, version).map_err(malformed)
 }
 
-fn encode(response: &impl Encodable, version: i16) -> Result<Outgoing, Closed> {
+pub(super) fn encode(response: &impl Encodable, version: i16) -> Result<Outgoing, Closed> {
     let mut out = Outgoing::default();
     response.encode(&mut out.tail, version).map_err(|cause| Closed::Unencodable(cause.to_string()))?;
     Ok(out)
@@ -102,15 +111,19 @@ fn advertise(api: &Api) -> ApiVersion {
 }
 
 async fn api_versions(call: &Call, request: ApiVersionsRequest) -> ApiVersionsResponse {
+    versions(call.version, request)
+}
+
+pub(super) fn versions(version: i16, request: ApiVersionsRequest) -> ApiVersionsResponse {
     let is_tidy = |text: &str| {
         let inner = |byte: u8| byte.is_ascii_alphanumeric() || b".-".contains(&byte);
         !text.is_empty() && text.bytes().all(inner) && text.trim_matches(['.', '-']) == text
     };
-    if call.version >= 3 && !(is_tidy(&request.client_software_name) && is_tidy(&request.client_software_version)) {
+    if version >= 3 && !(is_tidy(&request.client_software_name) && is_tidy(&request.client_software_version)) {
         return ApiVersionsResponse::default().with_error_code(ResponseError::InvalidRequest.code());
     }
     let response = ApiVersionsResponse::default().with_api_keys(APIS.iter().map(advertise).collect());
-    if call.version < 3 {
+    if version < 3 {
         return response;
     }
     // Clients speak KIP-890's protocol only if this is finalized, in an epoch that is not negative.

@@ -4,6 +4,7 @@
 //! request runs alone, after everything before it has been answered, as it would on Kafka.
 
 use std::io::ErrorKind;
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,15 +13,15 @@ use bytes::{Buf, BufMut, Bytes};
 use futures_util::FutureExt;
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::StrBytes;
-use tokio::net::TcpStream;
-use tokio::net::tcp::WriteHalf;
+use millrun_engine::access::Caller;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use super::wire::{Reader, Style, malformed};
-use super::{APIS, Call, Closed, api, fetch, produce};
+use super::{Api, Call, Closed, api, fetch, produce, sasl};
 use crate::Broker;
-use crate::net::{Outgoing, Receiver};
+use crate::login::{self, Pass, Revocation};
+use crate::net::{Outgoing, Receiver, Socket, Writer};
 
 /// Requests of one connection that have been read and not yet answered.
 const PIPELINE: usize = 64;
@@ -44,8 +45,30 @@ enum Work {
     OfferOlderVersion,
 }
 
-pub(crate) async fn serve(mut stream: TcpStream, broker: Arc<Broker>) {
-    let (Ok(peer), Ok(local)) = (stream.peer_addr(), stream.local_addr()) else { return };
+pub(crate) async fn serve(mut socket: Socket, broker: Arc<Broker>) {
+    let (Ok(peer), Ok(local)) = (socket.tcp.peer_addr(), socket.tcp.local_addr()) else { return };
+    match converse(&mut socket, &broker, peer, local).await {
+        Err(Closed::Io(error)) if error.kind() != ErrorKind::TimedOut => {}
+        Ok(()) | Err(Closed::Stopped(_)) => {}
+        Err(cause) => tracing::info!("closed the Kafka connection from {peer}: {}", cause.to_string().escape_debug()),
+    }
+}
+
+async fn converse(
+    socket: &mut Socket,
+    broker: &Arc<Broker>,
+    peer: SocketAddr,
+    local: SocketAddr,
+) -> Result<(), Closed> {
+    let (incoming, outgoing) = socket.split();
+    let mut incoming = Receiver::new(incoming, &broker.requests);
+    let caller = if broker.engine.catalog().users.is_empty() {
+        Caller::Anyone
+    } else {
+        let attempt = timeout(login::TIME_MAX, sasl::log_in(broker, &mut incoming, &outgoing));
+        attempt.await.map_err(|_| Closed::Login("the login took too long"))??
+    };
+    let (_, revocation) = Pass::issue(&broker.engine, &caller).ok_or(Closed::Login(Revocation::REASON))?;
     let advertised = broker.settings.advertise.clone().unwrap_or(local.into());
     let call = Call {
         engine: broker.engine.clone(),
@@ -55,22 +78,17 @@ pub(crate) async fn serve(mut stream: TcpStream, broker: Arc<Broker>) {
         version: 0,
         client_id: StrBytes::default(),
     };
-    let (incoming, outgoing) = stream.split();
     let (requests, queue) = mpsc::channel(PIPELINE);
     let (finished, turns) = mpsc::unbounded_channel();
 
     let mut answering = pin!(answer(outgoing, call, queue, finished));
-    let outcome = tokio::select! {
+    tokio::select! {
         biased;
+        () = revocation => Err(Closed::Login(Revocation::REASON)),
         outcome = &mut answering => outcome,
-        Err(cause) = read(Receiver::new(incoming, &broker.requests), &broker, requests, turns) => {
+        Err(cause) = read(incoming, broker, requests, turns) => {
             timeout(LINGER, answering).await.unwrap_or(Ok(())).and(Err(cause))
         }
-    };
-    match outcome {
-        Err(Closed::Io(error)) if error.kind() != ErrorKind::TimedOut => {}
-        Ok(()) | Err(Closed::Stopped(_)) => {}
-        Err(cause) => tracing::info!("closed the Kafka connection from {peer}: {}", cause.to_string().escape_debug()),
     }
 }
 
@@ -93,9 +111,7 @@ async fn read(
             Err(_) => return Err(Closed::Io(ErrorKind::ConnectionAborted.into())),
         };
         let (size, key, version) = (head.get_u32() as usize, head.get_i16(), head.get_i16());
-        let api = APIS.iter().find(|api| api.key as i16 == key);
-        let api = api.filter(|api| api.versions.contains(&version) || api.key == ApiKey::ApiVersions);
-        let api = api.ok_or(Closed::Unsupported { key, version })?;
+        let api = api::find(key, version)?;
         let limit = api.request_bytes_max.min(broker.settings.request_bytes_max);
         if size > limit {
             return Err(Closed::TooLarge { size, limit });
@@ -105,30 +121,50 @@ async fn read(
         }
         let Ok(place) = requests.reserve().await else { return Ok(()) };
 
-        let mut frame = Reader { rest: incoming.take(4 + size).await?, flexible: false };
-        let (_size, _key_and_version, correlation) = (frame.i32()?, frame.i32()?, frame.i32()?);
-        let mut request = Request {
-            key: api.key,
-            version,
-            correlation,
-            client_id: StrBytes::default(),
-            work: Work::OfferOlderVersion,
-        };
-        if api.versions.contains(&version) {
-            let client_id = frame.string()?;
-            frame.flexible = api.key.request_header_version(version) >= 2;
-            frame.skip_tags()?;
-            request.work = if api.key == ApiKey::Produce {
+        let (correlation, rest) = take_header(incoming.take(4 + size).await?, api, version)?;
+        let (client_id, work) = match rest {
+            None => (StrBytes::default(), Work::OfferOlderVersion),
+            Some((client_id, body)) if api.key == ApiKey::Produce => {
                 drop(client_id);
-                Work::Appending(produce::begin(&broker.engine, frame.rest, version).await?)
-            } else {
+                (StrBytes::default(), Work::Appending(produce::begin(&broker.engine, body, version).await?))
+            }
+            Some((client_id, body)) => {
+                is_serving = true;
                 // Copied, so that a request that waits long, such as a join, does not hold the budget meanwhile.
-                (request.client_id, is_serving) = (super::text(client_id.as_str()), true);
-                Work::Body(Bytes::copy_from_slice(&frame.rest))
-            };
-        }
-        place.send(request);
+                (super::text(client_id.as_str()), Work::Body(Bytes::copy_from_slice(&body)))
+            }
+        };
+        place.send(Request { key: api.key, version, correlation, client_id, work });
     }
+}
+
+/// A frame's correlation id and, if its version is served, its client id and body.
+pub(super) fn take_header(frame: Bytes, api: &Api, version: i16) -> Result<(i32, Option<(StrBytes, Bytes)>), Closed> {
+    let mut frame = Reader { rest: frame, flexible: false };
+    let (_size, _key_and_version, correlation) = (frame.i32()?, frame.i32()?, frame.i32()?);
+    if !api.versions.contains(&version) {
+        return Ok((correlation, None));
+    }
+    let client_id = frame.string()?;
+    frame.flexible = api.key.request_header_version(version) >= 2;
+    frame.skip_tags()?;
+    Ok((correlation, Some((client_id, frame.rest))))
+}
+
+pub(super) fn put_reply(
+    out: &mut Outgoing,
+    key: ApiKey,
+    version: i16,
+    correlation: i32,
+    body: Outgoing,
+) -> Result<(), Closed> {
+    let header = Style { flexible: key.response_header_version(version) >= 1 };
+    let size = i32::try_from(4 + usize::from(header.flexible) + body.len()).map_err(malformed)?;
+    out.tail.put_i32(size);
+    out.tail.put_i32(correlation);
+    header.no_tags(&mut out.tail);
+    out.append(body);
+    Ok(())
 }
 
 /// A frame's size, key and version. A frame that is too short for them is refused, since they would never come.
@@ -140,13 +176,13 @@ async fn peek_head<'a>(incoming: &'a mut Receiver<'_>) -> Result<&'a [u8], Close
 }
 
 async fn answer(
-    mut socket: WriteHalf<'_>,
+    socket: Writer<'_>,
     mut call: Call,
     mut queue: mpsc::Receiver<Request>,
     finished: mpsc::UnboundedSender<()>,
 ) -> Result<(), Closed> {
     let (mut out, mut session) = (Outgoing::default(), fetch::Session::default());
-    while let Some(request) = after_sending(&mut out, &mut socket, queue.recv()).await? {
+    while let Some(request) = after_sending(&mut out, &socket, queue.recv()).await? {
         let Request { key, version, correlation, client_id, work } = request;
         (call.version, call.client_id) = (version, client_id);
         let serve = async {
@@ -163,24 +199,15 @@ async fn answer(
                 }
             }
         };
-        if let Some(body) = after_sending(&mut out, &mut socket, serve).await?? {
-            let header = Style { flexible: key.response_header_version(version) >= 1 };
-            let size = i32::try_from(4 + usize::from(header.flexible) + body.len()).map_err(malformed)?;
-            out.tail.put_i32(size);
-            out.tail.put_i32(correlation);
-            header.no_tags(&mut out.tail);
-            out.append(body);
+        if let Some(body) = after_sending(&mut out, &socket, serve).await?? {
+            put_reply(&mut out, key, version, correlation, body)?;
         }
     }
-    Ok(out.send(&mut socket).await?)
+    Ok(out.send(&socket).await?)
 }
 
 /// Awaits `next`, first sending what has gathered unless `next` is ready at once.
-async fn after_sending<T>(
-    out: &mut Outgoing,
-    socket: &mut WriteHalf<'_>,
-    next: impl Future<Output = T>,
-) -> Result<T, Closed> {
+async fn after_sending<T>(out: &mut Outgoing, socket: &Writer<'_>, next: impl Future<Output = T>) -> Result<T, Closed> {
     let mut next = pin!(next);
     if (1..GATHER_BYTES).contains(&out.len())
         && let Some(ready) = next.as_mut().now_or_never()

@@ -11,6 +11,7 @@ mod groups;
 mod metadata;
 mod offsets;
 mod produce;
+mod sasl;
 mod topics;
 mod transactions;
 mod wire;
@@ -52,6 +53,8 @@ pub enum Closed {
     Io(#[from] std::io::Error),
     #[error(transparent)]
     Stopped(#[from] millrun_engine::Stopped),
+    #[error("{0}")]
+    Login(&'static str),
     #[error("a request is malformed: {0}")]
     Malformed(String),
     #[error("a request has {size} bytes, and the limit for its kind is {limit}")]

@@ -1,6 +1,7 @@
 //! Binds ports, and deals their connections out to the shards.
 
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
@@ -9,6 +10,9 @@ use millrun_engine::Engine;
 use rustix::process::{Resource, getrlimit};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Semaphore;
+use tokio_rustls::server::TlsStream;
+
+use super::{Handshaker, Identity, Socket};
 
 const BACKLOG: u32 = 4096;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -49,9 +53,9 @@ impl fmt::Display for Address {
 #[derive(Debug, thiserror::Error)]
 pub enum ListenError {
     #[error(
-        "{flag} {address} is beyond loopback, where anyone who can reach it could read and delete everything. Pass --allow-anonymous to accept that."
+        "{flag} {address} is beyond loopback and there are no users, so anyone who can reach it could read and delete everything. Add one with `millrun user add NAME --data-dir {}`, or pass --allow-anonymous to accept that.", directory.display()
     )]
-    Exposed { flag: &'static str, address: Address },
+    Exposed { flag: &'static str, address: Address, directory: PathBuf },
     #[error("could not listen on {address}: {cause}. Choose another address with {flag}.")]
     Io { flag: &'static str, address: Address, cause: io::Error },
 }
@@ -60,20 +64,30 @@ pub struct Bound {
     socket: TcpSocket,
     flag: &'static str,
     address: Address,
+    /// Whether it is beyond loopback.
+    pub is_exposed: bool,
 }
 
 impl Bound {
-    pub fn new(address: &Address, flag: &'static str, may_expose: bool) -> Result<Self, ListenError> {
+    pub fn new(address: &Address, flag: &'static str) -> Result<Self, ListenError> {
         let failed = |cause| ListenError::Io { flag, address: address.clone(), cause };
         let resolved =
             (&*address.host, address.port).to_socket_addrs().map_err(failed)?.min_by_key(SocketAddr::is_ipv6);
         let resolved = resolved.ok_or_else(|| failed(io::ErrorKind::AddrNotAvailable.into()))?;
-        if !may_expose && !resolved.ip().to_canonical().is_loopback() {
-            return Err(ListenError::Exposed { flag, address: address.clone() });
-        }
         let socket = if resolved.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }.map_err(failed)?;
         socket.set_reuseaddr(true).and(socket.set_nodelay(true)).and(socket.bind(resolved)).map_err(failed)?;
-        Ok(Self { socket, flag, address: address.clone() })
+        Ok(Self { socket, flag, address: address.clone(), is_exposed: !resolved.ip().to_canonical().is_loopback() })
+    }
+
+    pub fn refuse_exposure(&self, directory: &Path) -> ListenError {
+        ListenError::Exposed { flag: self.flag, address: self.address.clone(), directory: directory.into() }
+    }
+
+    pub fn warn_of_plain_text(&self) {
+        let Self { flag, address, .. } = self;
+        tracing::warn!(
+            "{flag} {address} is beyond loopback without TLS: whoever is on the way can read it. See --tls-cert."
+        );
     }
 
     pub fn listen(self) -> Result<(TcpListener, SocketAddr), ListenError> {
@@ -97,24 +111,26 @@ impl Places {
     }
 }
 
-/// Runs `serve` for each connection, on the shard that has the fewest.
+/// Runs `serve` for each connection, on the shard that has the fewest. TLS handshakes stay on the caller's runtime,
+/// so that signing never holds up a shard.
 pub async fn accept<F>(
     listener: TcpListener,
+    tls: Option<Arc<Identity>>,
     Places { descriptors, free: places }: Places,
     engine: Engine,
-    serve: impl FnOnce(TcpStream) -> F + Clone + Send + 'static,
+    serve: impl FnOnce(Socket) -> F + Clone + Send + 'static,
 ) where
     F: Future<Output = ()> + 'static,
 {
     let loads: Vec<_> = (0..engine.shards()).map(|_| Arc::new(())).collect();
-    let mut has_warned = false;
+    let (tls, mut has_warned) = (tls.map(Handshaker::new), false);
     loop {
         if places.available_permits() == 0 && !std::mem::replace(&mut has_warned, true) {
             tracing::warn!("no more connections fit in {descriptors} descriptors; new ones wait. Raise `ulimit -n`.");
         }
         let place = places.clone().acquire_owned().await;
-        let stream = match listener.accept().await.and_then(|(stream, _)| stream.into_std()) {
-            Ok(stream) => stream,
+        let stream = match listener.accept().await {
+            Ok((stream, _)) => stream,
             Err(error) => {
                 tracing::warn!("could not accept a connection: {error}");
                 tokio::time::sleep(ACCEPT_PAUSE).await;
@@ -122,13 +138,24 @@ pub async fn accept<F>(
             }
         };
         let shard = (0..loads.len()).min_by_key(|&shard| Arc::strong_count(&loads[shard])).expect("there is a shard");
-        let (held, serve) = ((place, loads[shard].clone()), serve.clone());
-        let task = async move || {
-            if let Ok(stream) = TcpStream::from_std(stream) {
-                serve(stream).await;
-            }
-            drop(held);
+        let (held, serve, engine) = ((place, loads[shard].clone()), serve.clone(), engine.clone());
+        let hand_over = async move |stream: TcpStream, session| {
+            let stream = stream.into_std();
+            let task = async move || {
+                if let Ok(stream) = stream.and_then(TcpStream::from_std) {
+                    serve(Socket::new(stream, session)).await;
+                }
+                drop(held);
+            };
+            engine.spawn_on(shard, task).await;
         };
-        engine.spawn_on(shard, task).await;
+        match tls.clone() {
+            None => hand_over(stream, None).await,
+            Some(tls) => drop(tokio::spawn(async move {
+                if let Some((stream, session)) = tls.shake(stream).await.map(TlsStream::into_inner) {
+                    hand_over(stream, Some(Box::new(session))).await;
+                }
+            })),
+        }
     }
 }

@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use bytes::{BufMut, Bytes, BytesMut};
 use tokio::io::AsyncReadExt;
-use tokio::net::tcp::ReadHalf;
 use tokio::time::timeout;
 
-use super::{Budget, Charge};
+use super::{Budget, Charge, Reader};
 
 /// Frames up to this size share a buffer and need no budget, so small requests get through whatever else waits.
 const SMALL_BYTES: usize = 16 << 10;
@@ -19,7 +18,7 @@ const PAUSE_UNDER_PRESSURE: Duration = Duration::from_secs(2);
 const PAUSE_MAX: Duration = Duration::from_secs(60);
 
 pub struct Receiver<'a> {
-    socket: ReadHalf<'a>,
+    socket: Reader<'a>,
     budget: &'a Budget,
     buffer: BytesMut,
 }
@@ -36,7 +35,7 @@ impl AsRef<[u8]> for Charged {
 }
 
 impl<'a> Receiver<'a> {
-    pub fn new(socket: ReadHalf<'a>, budget: &'a Budget) -> Self {
+    pub fn new(socket: Reader<'a>, budget: &'a Budget) -> Self {
         Self { socket, budget, buffer: BytesMut::new() }
     }
 

@@ -7,11 +7,9 @@ use std::time::Duration;
 use bytes::{Buf, BytesMut};
 use millrun_engine::Chunk;
 use tokio::io::Interest;
-use tokio::net::TcpStream;
-use tokio::net::tcp::WriteHalf;
 use tokio::time::timeout;
 
-use super::Charge;
+use super::{Charge, Writer};
 
 /// A smaller chunk is cheaper to copy than to describe to the kernel.
 const SHARED_BYTES_MIN: usize = 1 << 10;
@@ -61,10 +59,10 @@ impl Outgoing {
         }
     }
 
-    pub async fn send(&mut self, socket: &mut WriteHalf<'_>) -> io::Result<()> {
+    pub async fn send(&mut self, socket: &Writer<'_>) -> io::Result<()> {
         while self.len() > 0 {
             tokio::task::consume_budget().await;
-            match self.try_send(socket.as_ref()) {
+            match self.try_send(socket) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                     timeout(STALL_MAX, socket.writable()).await??
                 }
@@ -76,17 +74,19 @@ impl Outgoing {
     }
 
     /// Sends what the socket takes in one call, and says how much that was. There must be something to send.
-    pub fn try_send(&mut self, socket: &TcpStream) -> io::Result<usize> {
+    pub fn try_send(&mut self, socket: &Writer<'_>) -> io::Result<usize> {
         self.close_tail();
-        let sent = match &self.chunks[0] {
-            Chunk { bytes, file: Some((file, position)) } => {
+        let sent = match (&self.chunks[0], socket.plain()) {
+            (Chunk { bytes, file: Some((file, position)) }, Some(socket)) => {
                 let source = file.descriptor().expect("a server runs on real files");
                 let send = || Ok(rustix::fs::sendfile(socket, source, Some(&mut { *position }), bytes.len())?);
                 socket.try_io(Interest::WRITABLE, send)?
             }
-            _ => {
-                let in_memory = self.chunks.iter().take_while(|chunk| chunk.file.is_none()).take(SLICES_MAX);
-                socket.try_write_vectored(&in_memory.map(|chunk| IoSlice::new(&chunk.bytes)).collect::<Vec<_>>())?
+            (_, plain) => {
+                // TLS encrypts a file's bytes from their mapping.
+                let in_memory = self.chunks.iter().take_while(|chunk| chunk.file.is_none() || plain.is_none());
+                let in_memory = in_memory.take(SLICES_MAX);
+                socket.try_write(&in_memory.map(|chunk| IoSlice::new(&chunk.bytes)).collect::<Vec<_>>())?
             }
         };
         if sent == 0 {

@@ -94,14 +94,19 @@ fn pipelined_requests_take_effect_and_are_answered_in_order() {
     }
 }
 
-#[test]
-fn listening_beyond_loopback_is_refused() {
+#[tokio::test]
+async fn listening_beyond_loopback_without_users_is_refused_with_both_ways_out() {
+    let directory = tempfile::TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let engine = millrun_engine::Engine::start(millrun_engine::Settings::new(directory.path())).await.unwrap();
     let everywhere = || "0.0.0.0:0".parse().unwrap();
     for settings in [
         Settings { kafka: everywhere(), ..on_free_ports() },
         Settings { amqp: everywhere(), ..on_free_ports() },
         Settings { http: everywhere(), ..on_free_ports() },
     ] {
-        assert!(matches!(Server::bind(settings), Err(ListenError::Exposed { .. })));
+        let error = Server::bind(settings).unwrap().serve(engine.clone()).unwrap_err();
+        assert!(matches!(error, ListenError::Exposed { .. }));
+        assert!(["millrun user add", "--allow-anonymous"].iter().all(|way| error.to_string().contains(way)));
     }
+    engine.stop().await.unwrap();
 }

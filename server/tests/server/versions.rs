@@ -30,6 +30,10 @@ fn every_advertised_version_answers_good_and_bad_requests() {
                 assert_eq!(code, SecurityDisabled.code());
                 continue;
             }
+            if let Some(code) = sasl(&mut client, api.key, version) {
+                assert_eq!(code, IllegalSaslState.code());
+                continue;
+            }
             for is_good in [true, false] {
                 let name = format!("{:?}-{version}-{is_good}", api.key);
                 let topic = if is_good { client.create(&name, 1, &[]) } else { Topic::absent() };
@@ -42,6 +46,15 @@ fn every_advertised_version_answers_good_and_bad_requests() {
             }
         }
     }
+}
+
+/// Without users, these have no good request.
+fn sasl(client: &mut Client, key: ApiKey, version: i16) -> Option<i16> {
+    Some(match key {
+        ApiKey::SaslHandshake => client.call(version, &SaslHandshakeRequest::default()).error_code,
+        ApiKey::SaslAuthenticate => client.call(version, &SaslAuthenticateRequest::default()).error_code,
+        _ => return None,
+    })
 }
 
 /// These have no good request.

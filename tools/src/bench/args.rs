@@ -8,6 +8,7 @@ use clap::{ValueEnum, value_parser};
 use millrun_engine::batch::Codec;
 use serde::Serialize;
 
+use super::login::LoginArgs;
 use super::queue::QueueArgs;
 use crate::units::{parse_duration, parse_size};
 
@@ -29,7 +30,7 @@ pub struct Args {
     /// The broker to drive [default: start one in a temporary directory]
     #[arg(long, value_name = "ADDR", group = "address")]
     pub kafka: Option<String>,
-    /// The same for the AMQP workloads: amqp://[USER:PASSWORD@]HOST[:PORT][/VHOST]
+    /// The same for the AMQP workloads: amqp://[USER@]HOST[:PORT][/VHOST], or amqps:// for TLS
     #[arg(long, value_name = "URL", group = "address")]
     pub amqp: Option<String>,
     /// Report this local process's CPU as the broker's
@@ -62,6 +63,8 @@ pub struct Args {
     pub groups: GroupArgs,
     #[command(flatten)]
     pub queues: QueueArgs,
+    #[command(flatten)]
+    pub login: LoginArgs,
 }
 
 impl Args {

@@ -39,6 +39,9 @@ impl OwnBroker {
         let mut command = Command::new(std::env::current_exe().context("could not find this program")?);
         command.args(["serve", "--kafka", "127.0.0.1:0", "--amqp", "127.0.0.1:0", "--http", "127.0.0.1:0"]);
         command.args(["--json", "--data-dir"]);
+        for variable in ["MILLRUN_TLS_CERT", "MILLRUN_TLS_KEY", "MILLRUN_TLS_LISTENERS"] {
+            command.env_remove(variable);
+        }
         // In a group of its own it does not see Ctrl-C, and so does not fail the run before we can end it.
         command
             .arg(directory.path())

@@ -11,6 +11,7 @@ mod cpu;
 mod deck;
 mod exactly_once;
 mod host;
+mod login;
 mod messages;
 mod phase;
 mod plan;
@@ -63,6 +64,8 @@ pub fn run(args: Args, output: Output) -> Result<()> {
     };
     args.broker_pid.map(cpu::process_seconds).transpose()?;
     refuse(args.messages.evict.as_ref().is_some_and(|path| !path.is_dir()), "--evict takes a directory")?;
+
+    args.login.apply(&args)?;
 
     let topic = args.topic.clone().unwrap_or_else(fresh_name);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().context("could not start")?;

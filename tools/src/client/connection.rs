@@ -10,10 +10,9 @@ use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, RequestHeader, Respon
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes, VersionRange};
 use rustc_hash::FxHashMap;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
-use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 
-use super::{Error, PATIENCE, Result, accepted};
+use super::security::{ReadHalf, WriteHalf, connect};
+use super::{Error, PATIENCE, Result, Security, accepted};
 
 /// Room for the largest fetch, and less than the first bytes of an HTTP or TLS reply would claim.
 const RESPONSE_BYTES_MAX: usize = 256 << 20;
@@ -25,14 +24,14 @@ pub struct Connection {
 
 pub struct Sender {
     address: String,
-    socket: OwnedWriteHalf,
+    socket: WriteHalf,
     served: FxHashMap<i16, VersionRange>,
     correlation: i32,
 }
 
 pub struct Receiver {
     address: String,
-    socket: OwnedReadHalf,
+    socket: ReadHalf,
     buffer: BytesMut,
 }
 
@@ -46,9 +45,12 @@ pub struct Pending<R> {
 
 impl Connection {
     pub async fn open(address: &str) -> Result<Self> {
-        let connect = async { TcpStream::connect(address).await.and_then(|s| s.set_nodelay(true).map(|()| s)) };
-        let socket = bounded(connect).await.map_err(|cause| Error::Unreachable { address: address.into(), cause })?;
-        let (read, write) = socket.into_split();
+        Self::open_with(address, Security::installed().unwrap_or(&Security::default())).await
+    }
+
+    pub async fn open_with(address: &str, security: &Security) -> Result<Self> {
+        let halves = bounded(connect(address, security.trust.as_ref())).await;
+        let (read, write) = halves.map_err(|cause| Error::Unreachable { address: address.into(), cause })?;
         // Every broker answers version 0.
         let served = FxHashMap::from_iter([(ApiVersionsRequest::KEY, VersionRange { min: 0, max: 0 })]);
         let mut connection = Self {
@@ -60,6 +62,9 @@ impl Connection {
         let ranges = versions.api_keys.iter();
         connection.sender.served =
             ranges.map(|api| (api.api_key, VersionRange { min: api.min_version, max: api.max_version })).collect();
+        if let Some(login) = &security.login {
+            connection.log_in(security.mechanism, login).await?;
+        }
         Ok(connection)
     }
 
@@ -108,7 +113,7 @@ impl Sender {
                 let written = self.socket.write_vectored(slices).await?;
                 IoSlice::advance_slices(&mut slices, written);
             }
-            Ok(())
+            self.socket.flush().await
         };
         bounded(write).await.map_err(|cause| Error::Lost { address: self.address.clone(), cause })
     }
@@ -131,7 +136,7 @@ impl Receiver {
         self.fill(4).await?;
         let length = u32::from_be_bytes(*self.buffer.first_chunk().expect("just filled")) as usize;
         if length > RESPONSE_BYTES_MAX {
-            return Err(io::Error::other("the reply is not in Kafka's plain-text protocol"));
+            return Err(io::Error::other("the reply is not in Kafka's protocol; does the broker speak TLS?"));
         }
         self.fill(4 + length).await?;
         Ok(self.buffer.split_to(4 + length).freeze().slice(4..))
@@ -164,6 +169,7 @@ fn spoken(key: ApiKey, known: VersionRange) -> VersionRange {
         ApiKey::FindCoordinator => (known.min, 3),
         ApiKey::OffsetCommit => (known.min, 9),
         ApiKey::OffsetFetch => (2, 7),
+        ApiKey::SaslHandshake => (1, known.max),
         ApiKey::LeaveGroup => (3, known.max),
         _ => (known.min, known.max),
     };

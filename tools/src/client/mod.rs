@@ -9,6 +9,8 @@ mod cluster;
 mod connection;
 mod produce;
 mod reader;
+mod sasl;
+mod security;
 mod transaction;
 
 use std::time::{Duration, Instant};
@@ -19,6 +21,8 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 pub use produce::{Outgoing, acknowledged, partition_for};
 pub use reader::{Position, Reader};
+pub use sasl::{Mechanism, Security};
+pub use security::{Login, Trust};
 pub use transaction::Transactor;
 
 use crate::failure::Failure;

@@ -12,6 +12,7 @@ mod routing;
 mod server;
 mod target;
 pub mod topic;
+pub mod user;
 
 use anyhow::{Context, anyhow};
 use millrun_server::report::TopicDetail;

@@ -3,10 +3,11 @@
 
 use std::sync::Arc;
 
-use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::header::LOCATION;
 use axum::response::IntoResponse;
+use axum::{Extension, Json};
+use millrun_engine::access::{Action, Caller, Resource};
 use millrun_engine::message::Table;
 use millrun_engine::routing::{Binding, Change, Destination, Exchange, Topology, Vhost};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
@@ -114,35 +115,68 @@ pub(super) fn describe(vhost: &str, binding: &Binding) -> report::Binding {
     }
 }
 
-fn rows(vhost: &str, bindings: &[Binding]) -> Rows {
-    Ok(Json(bindings.iter().map(|binding| describe(vhost, binding)).collect()))
+/// Those whose ends the caller may both see. Anyone knows that the default exchange leads to each queue.
+fn rows(site: &Site, caller: &Caller, vhost: &str, bindings: &[Binding]) -> Rows {
+    let (catalog, sees) =
+        (site.engine().catalog(), |name: &str| caller.may(Action::See, Resource::Exchange(vhost, name)));
+    let is_seen = |binding: &&Binding| match &binding.destination {
+        _ if !binding.source.is_empty() && !sees(&binding.source) => false,
+        Destination::Queue(name) => caller.may(Action::See, catalog.queue_resource(vhost, name)),
+        Destination::Exchange(name) => sees(name),
+    };
+    Ok(Json(bindings.iter().filter(is_seen).map(|binding| describe(vhost, binding)).collect()))
 }
 
-pub(super) async fn list(State(site): State<Arc<Site>>, Path(scope): Path<Scope>) -> Rows {
-    let (topology, mut rows) = (site.topology(), Vec::new());
-    for vhost in scope.vhosts(&topology)? {
+pub(super) async fn list(
+    State(site): State<Arc<Site>>,
+    Extension(caller): Extension<Caller>,
+    Path(scope): Path<Scope>,
+) -> Rows {
+    let (topology, mut all) = (site.topology(), Vec::new());
+    for vhost in scope.vhosts(&caller, &topology)? {
         let bindings = vhost.exchanges().flat_map(|exchange| leading_from(vhost, exchange));
-        rows.extend(bindings.map(|binding| describe(&vhost.name, &binding)));
+        all.extend(rows(&site, &caller, &vhost.name, &Vec::from_iter(bindings))?.0);
     }
-    Ok(Json(rows))
+    Ok(Json(all))
 }
 
-pub(super) async fn to_queue(State(site): State<Arc<Site>>, Path(at): Path<Named>) -> Rows {
-    rows(&at.vhost, &leading_to(vhost(&site.topology(), &at.vhost)?, &Destination::Queue(at.name)))
+pub(super) async fn to_queue(
+    State(site): State<Arc<Site>>,
+    Extension(caller): Extension<Caller>,
+    Path(at): Path<Named>,
+) -> Rows {
+    rows(&site, &caller, &at.vhost, &leading_to(vhost(&site.topology(), &at.vhost)?, &Destination::Queue(at.name)))
 }
 
-pub(super) async fn to_exchange(State(site): State<Arc<Site>>, Path(at): Path<Named>) -> Rows {
-    rows(&at.vhost, &leading_to(vhost(&site.topology(), &at.vhost)?, &Destination::Exchange(real_name(&at.name))))
+pub(super) async fn to_exchange(
+    State(site): State<Arc<Site>>,
+    Extension(caller): Extension<Caller>,
+    Path(at): Path<Named>,
+) -> Rows {
+    rows(
+        &site,
+        &caller,
+        &at.vhost,
+        &leading_to(vhost(&site.topology(), &at.vhost)?, &Destination::Exchange(real_name(&at.name))),
+    )
 }
 
-pub(super) async fn from_exchange(State(site): State<Arc<Site>>, Path(at): Path<Named>) -> Rows {
+pub(super) async fn from_exchange(
+    State(site): State<Arc<Site>>,
+    Extension(caller): Extension<Caller>,
+    Path(at): Path<Named>,
+) -> Rows {
     let topology = site.topology();
     let (vhost, source) = (vhost(&topology, &at.vhost)?, exchanges::find(&topology, &at));
-    rows(&at.vhost, &source.map(|source| leading_from(vhost, source)).unwrap_or_default())
+    rows(&site, &caller, &at.vhost, &source.map(|source| leading_from(vhost, source)).unwrap_or_default())
 }
 
-pub(super) async fn between(State(site): State<Arc<Site>>, Path(ends): Path<Ends>) -> Rows {
-    rows(&ends.vhost, &ends.all(&site.topology()).unwrap_or_default())
+pub(super) async fn between(
+    State(site): State<Arc<Site>>,
+    Extension(caller): Extension<Caller>,
+    Path(ends): Path<Ends>,
+) -> Rows {
+    rows(&site, &caller, &ends.vhost, &ends.all(&site.topology()).unwrap_or_default())
 }
 
 pub(super) async fn show(State(site): State<Arc<Site>>, Path(ends): Path<Ends>) -> Reply<report::Binding> {
@@ -157,6 +191,7 @@ pub(super) fn read(source: Arc<str>, destination: Destination, mut body: Fields)
 
 pub(super) async fn bind(
     State(site): State<Arc<Site>>,
+    Extension(caller): Extension<Caller>,
     Path(ends): Path<Ends>,
     body: Fields,
 ) -> Result<impl IntoResponse, Refusal> {
@@ -164,11 +199,15 @@ pub(super) async fn bind(
     // Relative to the request's own path.
     let segments = [&*ends.destination, &properties_key(&binding)];
     let location = segments.map(|segment| percent_encode(segment.as_bytes(), QUOTED).to_string()).join("/");
-    let status = site.change(Change::Bind { vhost: ends.vhost, binding, connection: None }, true).await?;
+    let status = site.change(&caller, Change::Bind { vhost: ends.vhost, binding, connection: None }, true).await?;
     Ok((status, [(LOCATION, location)]))
 }
 
-pub(super) async fn unbind(State(site): State<Arc<Site>>, Path(ends): Path<Ends>) -> Outcome {
+pub(super) async fn unbind(
+    State(site): State<Arc<Site>>,
+    Extension(caller): Extension<Caller>,
+    Path(ends): Path<Ends>,
+) -> Outcome {
     let binding = ends.one(&site.topology())?;
-    site.change(Change::Unbind { vhost: ends.vhost, binding, connection: None }, false).await
+    site.change(&caller, Change::Unbind { vhost: ends.vhost, binding, connection: None }, false).await
 }

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use axum::Json;
 use axum::extract::{Path, Query, State};
+use axum::{Extension, Json};
+use millrun_engine::access::{Action, Caller, Resource};
 use millrun_engine::routing::{self, Change, Exchange, ExchangeKind, ExchangeRecord, Topology};
 
 use super::fields::Fields;
@@ -34,17 +35,30 @@ fn describe(exchange: &Arc<Exchange>) -> report::Exchange {
     }
 }
 
-pub(super) async fn list(State(site): State<Arc<Site>>, Path(scope): Path<Scope>) -> Reply<Vec<report::Exchange>> {
-    Ok(Json(scope.vhosts(&site.topology())?.iter().flat_map(|vhost| vhost.exchanges()).map(describe).collect()))
+pub(super) async fn list(
+    State(site): State<Arc<Site>>,
+    Extension(caller): Extension<Caller>,
+    Path(scope): Path<Scope>,
+) -> Reply<Vec<report::Exchange>> {
+    let topology = site.topology();
+    let exchanges = scope.vhosts(&caller, &topology)?.into_iter().flat_map(|vhost| vhost.exchanges());
+    Ok(Json(
+        exchanges.filter(|it| caller.may(Action::See, Resource::Exchange(&it.vhost, &it.name))).map(describe).collect(),
+    ))
 }
 
 pub(super) async fn show(State(site): State<Arc<Site>>, Path(at): Path<Named>) -> Reply<report::Exchange> {
     find(&site.topology(), &at).map(describe).map(Json)
 }
 
-pub(super) async fn declare(State(site): State<Arc<Site>>, Path(at): Path<Named>, body: Fields) -> Outcome {
+pub(super) async fn declare(
+    State(site): State<Arc<Site>>,
+    Extension(caller): Extension<Caller>,
+    Path(at): Path<Named>,
+    body: Fields,
+) -> Outcome {
     let is_new = find(&site.topology(), &at).is_err();
-    site.change(Change::DeclareExchange(read(at, body)?), is_new).await
+    site.change(&caller, Change::DeclareExchange(read(at, body)?), is_new).await
 }
 
 pub(super) fn read(at: Named, mut body: Fields) -> Result<ExchangeRecord, Refusal> {
@@ -62,9 +76,10 @@ pub(super) fn read(at: Named, mut body: Fields) -> Result<ExchangeRecord, Refusa
 
 pub(super) async fn delete(
     State(site): State<Arc<Site>>,
+    Extension(caller): Extension<Caller>,
     Path(at): Path<Named>,
     Query(Conditions { if_unused, .. }): Query<Conditions>,
 ) -> Outcome {
     let name = find(&site.topology(), &at)?.name.clone();
-    site.change(Change::DeleteExchange { vhost: at.vhost, name, if_unused }, false).await
+    site.change(&caller, Change::DeleteExchange { vhost: at.vhost, name, if_unused }, false).await
 }

@@ -15,6 +15,7 @@ use axum::Router;
 use axum::http::StatusCode;
 use axum::middleware;
 use axum::routing::{delete, get};
+use millrun_engine::access::{Action, Caller, Resource};
 use millrun_engine::queue;
 use millrun_engine::routing::{self, Change, RefusalKind, Topology, Vhost};
 use serde::Deserialize;
@@ -56,10 +57,10 @@ struct Scope {
 }
 
 impl Scope {
-    fn vhosts<'a>(&self, topology: &'a Topology) -> Result<Vec<&'a Vhost>, Refusal> {
+    fn vhosts<'a>(&self, caller: &Caller, topology: &'a Topology) -> Result<Vec<&'a Vhost>, Refusal> {
         Ok(match &self.vhost {
             Some(name) => vec![vhost(topology, name)?],
-            None => topology.vhosts().collect(),
+            None => topology.vhosts().filter(|vhost| caller.may(Action::See, Resource::Vhost(&vhost.name))).collect(),
         })
     }
 }
@@ -90,7 +91,8 @@ impl Site {
     }
 
     /// Makes a change, which is one to something that exists already unless `is_new`.
-    async fn change(&self, change: Change, is_new: bool) -> Outcome {
+    async fn change(&self, caller: &Caller, change: Change, is_new: bool) -> Outcome {
+        caller.check_change(&self.engine().catalog(), &change)?;
         self.engine().change_topology(change).await??;
         Ok(if is_new { StatusCode::CREATED } else { StatusCode::NO_CONTENT })
     }

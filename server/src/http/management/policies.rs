@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use axum::Json;
 use axum::extract::{Path, State};
+use axum::{Extension, Json};
+use millrun_engine::access::Caller;
 use millrun_engine::routing::{Change, Policy, Topology};
 
 use super::fields::Fields;
@@ -26,9 +27,13 @@ pub(super) fn describe(vhost: &str, policy: &Policy) -> report::Policy {
     }
 }
 
-pub(super) async fn list(State(site): State<Arc<Site>>, Path(scope): Path<Scope>) -> Reply<Vec<report::Policy>> {
+pub(super) async fn list(
+    State(site): State<Arc<Site>>,
+    Extension(caller): Extension<Caller>,
+    Path(scope): Path<Scope>,
+) -> Reply<Vec<report::Policy>> {
     let topology = site.topology();
-    let vhosts = scope.vhosts(&topology)?.into_iter();
+    let vhosts = scope.vhosts(&caller, &topology)?.into_iter();
     Ok(Json(vhosts.flat_map(|vhost| vhost.policies().map(|policy| describe(&vhost.name, policy))).collect()))
 }
 
@@ -36,9 +41,14 @@ pub(super) async fn show(State(site): State<Arc<Site>>, Path(at): Path<Named>) -
     Ok(Json(describe(&at.vhost, find(&site.topology(), &at)?)))
 }
 
-pub(super) async fn set(State(site): State<Arc<Site>>, Path(at): Path<Named>, body: Fields) -> Outcome {
+pub(super) async fn set(
+    State(site): State<Arc<Site>>,
+    Extension(caller): Extension<Caller>,
+    Path(at): Path<Named>,
+    body: Fields,
+) -> Outcome {
     let is_new = find(&site.topology(), &at).is_err();
-    site.change(read(at, body)?, is_new).await
+    site.change(&caller, read(at, body)?, is_new).await
 }
 
 pub(super) fn read(at: Named, mut body: Fields) -> Result<Change, Refusal> {
@@ -52,7 +62,11 @@ pub(super) fn read(at: Named, mut body: Fields) -> Result<Change, Refusal> {
     body.finish().map(|()| Change::SetPolicy { vhost: at.vhost, policy })
 }
 
-pub(super) async fn delete(State(site): State<Arc<Site>>, Path(at): Path<Named>) -> Outcome {
+pub(super) async fn delete(
+    State(site): State<Arc<Site>>,
+    Extension(caller): Extension<Caller>,
+    Path(at): Path<Named>,
+) -> Outcome {
     find(&site.topology(), &at)?;
-    site.change(Change::DeletePolicy { vhost: at.vhost, name: at.name }, false).await
+    site.change(&caller, Change::DeletePolicy { vhost: at.vhost, name: at.name }, false).await
 }

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
+use axum::{Extension, Json};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use millrun_engine::Stopped;
+use millrun_engine::access::{Action, Caller, Resource};
 use millrun_engine::message::Value;
 use millrun_engine::queue::{self, Command, Status};
 use millrun_engine::routing::{self, Change, Declaration, Queue, QueueKind, Topology};
@@ -23,6 +24,10 @@ pub(super) const KIND_ARGUMENT: &str = "x-queue-type";
 
 /// A queue that cannot be read has no status.
 type Inspected = (Arc<Queue>, Option<Status>);
+
+pub(in crate::http) fn seen<'a>(caller: &Caller, queues: impl Iterator<Item = &'a Arc<Queue>>) -> Vec<Arc<Queue>> {
+    queues.filter(|queue| caller.may(Action::See, Resource::queue(queue))).cloned().collect()
+}
 
 /// In the order given, less those that have just been deleted.
 pub(in crate::http) async fn inspect(
@@ -55,12 +60,16 @@ fn add(sum: Counts, status: &Status) -> Counts {
 }
 
 /// A stream has no row: its readers keep their own places.
-pub(in crate::http) async fn lag(site: &Site, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<Lag>, Stopped> {
+pub(in crate::http) async fn lag(
+    site: &Site,
+    caller: &Caller,
+    is_wanted: impl Fn(&str) -> bool,
+) -> Result<Vec<Lag>, Stopped> {
     let topology = site.topology();
-    let queues = Vec::from_iter(
+    let queues = seen(
+        caller,
         (topology.vhosts().flat_map(|vhost| vhost.queues()))
-            .filter(|queue| queue.kind != QueueKind::Stream && (is_wanted(&queue.name) || is_wanted(&queue.vhost)))
-            .cloned(),
+            .filter(|queue| queue.kind != QueueKind::Stream && (is_wanted(&queue.name) || is_wanted(&queue.vhost))),
     );
     let _turn = site.disk_turn.lock().await;
     let (inspected, now_ms) = (inspect(site, queues, true).await?, site.engine().clock().wall());
@@ -108,9 +117,13 @@ pub(super) fn find(topology: &Topology, at: &Named) -> Result<Arc<Queue>, Refusa
     queue.ok_or_else(|| routing::Refusal::no_queue(&at.vhost, &at.name).into())
 }
 
-pub(super) async fn list(State(site): State<Arc<Site>>, Path(scope): Path<Scope>) -> Reply<Vec<report::Queue>> {
+pub(super) async fn list(
+    State(site): State<Arc<Site>>,
+    Extension(caller): Extension<Caller>,
+    Path(scope): Path<Scope>,
+) -> Reply<Vec<report::Queue>> {
     let topology = site.topology();
-    let queues = scope.vhosts(&topology)?.iter().flat_map(|vhost| vhost.queues()).cloned().collect();
+    let queues = seen(&caller, scope.vhosts(&caller, &topology)?.iter().flat_map(|vhost| vhost.queues()));
     let inspected = inspect(&site, queues, false).await?;
     Ok(Json(inspected.into_iter().map(|queue| describe(&site, &topology, queue)).collect()))
 }
@@ -121,9 +134,14 @@ pub(super) async fn show(State(site): State<Arc<Site>>, Path(at): Path<Named>) -
     Ok(Json(describe(&site, &topology, inspected)))
 }
 
-pub(super) async fn declare(State(site): State<Arc<Site>>, Path(at): Path<Named>, body: Fields) -> Outcome {
+pub(super) async fn declare(
+    State(site): State<Arc<Site>>,
+    Extension(caller): Extension<Caller>,
+    Path(at): Path<Named>,
+    body: Fields,
+) -> Outcome {
     let is_new = find(&site.topology(), &at).is_err();
-    site.change(Change::DeclareQueue(read(at, body)?), is_new).await
+    site.change(&caller, Change::DeclareQueue(read(at, body)?), is_new).await
 }
 
 pub(super) fn read(Named { vhost, name }: Named, mut body: Fields) -> Result<Declaration, Refusal> {

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use axum::Json;
 use axum::extract::{Path, State};
+use axum::{Extension, Json};
+use millrun_engine::access::{Action, Caller, Resource};
 use millrun_engine::routing::{Change, Vhost};
 
 use super::fields::Fields;
@@ -11,27 +12,39 @@ use super::{Outcome, queues, vhost};
 use crate::http::{Refusal, Reply, Site};
 use crate::report;
 
-async fn describe(site: &Site, vhost: &Vhost) -> Result<report::Vhost, Refusal> {
-    let counts = queues::total(&queues::inspect(site, vhost.queues().cloned().collect(), false).await?);
+async fn describe(site: &Site, caller: &Caller, vhost: &Vhost) -> Result<report::Vhost, Refusal> {
+    let counts = queues::total(&queues::inspect(site, queues::seen(caller, vhost.queues()), false).await?);
     Ok(report::Vhost { name: vhost.name.to_string(), counts })
 }
 
-pub(super) async fn list(State(site): State<Arc<Site>>) -> Reply<Vec<report::Vhost>> {
+pub(super) async fn list(
+    State(site): State<Arc<Site>>,
+    Extension(caller): Extension<Caller>,
+) -> Reply<Vec<report::Vhost>> {
     let (topology, mut rows) = (site.topology(), Vec::new());
-    for vhost in Vec::from_iter(topology.vhosts()) {
-        rows.push(describe(&site, vhost).await?);
+    for vhost in Vec::from_iter(topology.vhosts().filter(|it| caller.may(Action::See, Resource::Vhost(&it.name)))) {
+        rows.push(describe(&site, &caller, vhost).await?);
     }
     Ok(Json(rows))
 }
 
-pub(super) async fn show(State(site): State<Arc<Site>>, Path(name): Path<String>) -> Reply<report::Vhost> {
-    describe(&site, vhost(&site.topology(), &name)?).await.map(Json)
+pub(super) async fn show(
+    State(site): State<Arc<Site>>,
+    Extension(caller): Extension<Caller>,
+    Path(name): Path<String>,
+) -> Reply<report::Vhost> {
+    describe(&site, &caller, vhost(&site.topology(), &name)?).await.map(Json)
 }
 
-pub(super) async fn create(State(site): State<Arc<Site>>, Path(name): Path<Arc<str>>, body: Fields) -> Outcome {
+pub(super) async fn create(
+    State(site): State<Arc<Site>>,
+    Extension(caller): Extension<Caller>,
+    Path(name): Path<Arc<str>>,
+    body: Fields,
+) -> Outcome {
     check_settings(body)?;
     let is_new = site.topology().vhost(&name).is_none();
-    site.change(Change::CreateVhost(name), is_new).await
+    site.change(&caller, Change::CreateVhost(name), is_new).await
 }
 
 /// A virtual host has none but its name.
@@ -45,7 +58,11 @@ pub(super) fn check_settings(mut body: Fields) -> Result<(), Refusal> {
     body.finish()
 }
 
-pub(super) async fn delete(State(site): State<Arc<Site>>, Path(name): Path<Arc<str>>) -> Outcome {
+pub(super) async fn delete(
+    State(site): State<Arc<Site>>,
+    Extension(caller): Extension<Caller>,
+    Path(name): Path<Arc<str>>,
+) -> Outcome {
     vhost(&site.topology(), &name)?;
-    site.change(Change::DeleteVhost(name), false).await
+    site.change(&caller, Change::DeleteVhost(name), false).await
 }

@@ -2,6 +2,7 @@
 
 mod management;
 mod table;
+mod user;
 
 use std::net::IpAddr;
 
@@ -10,6 +11,7 @@ use serde::{Deserialize, Serialize};
 pub use self::management::*;
 pub(crate) use self::table::table_from_json;
 pub use self::table::{Object, bytes_to_json, table_to_json};
+pub use self::user::User;
 
 /// The body of a refusal.
 #[derive(Debug, Serialize, Deserialize)]
@@ -24,6 +26,8 @@ pub struct Directions {
     /// The cluster id that Kafka clients see.
     pub cluster_name: String,
     pub listeners: Vec<Listener>,
+    /// Whether there are users.
+    pub needs_login: bool,
     /// For the body of an AMQP message.
     pub max_message_size: usize,
 }
@@ -33,6 +37,7 @@ pub struct Listener {
     pub protocol: String,
     pub ip_address: IpAddr,
     pub port: u16,
+    pub tls: bool,
     /// What clients are told to use, if that was set.
     pub advertised: Option<String>,
 }

@@ -6,7 +6,7 @@ use serde::Serialize;
 use crate::bench::args::{Args, GroupArgs, MessageArgs, Workload};
 use crate::bench::plan::{Payload, REQUEST_BYTES_MAX, refuse};
 use crate::client::amqp::Url;
-use crate::failure::{Failure, Result};
+use crate::failure::Result;
 use crate::units;
 
 #[derive(Debug, Default, PartialEq, clap::Args)]
@@ -98,7 +98,6 @@ impl QueueLoad {
     }
 }
 
-/// Parsed here and not by clap, whose message would repeat the password.
 pub fn url(args: &Args) -> Result<Option<Url>> {
-    args.amqp.as_deref().map(str::parse).transpose().map_err(|why| Failure::Usage(format!("--amqp: {why}")))
+    args.amqp.as_deref().map(|text| args.login.url(text)).transpose()
 }

@@ -1,14 +1,13 @@
 //! The handshake, calls, and the half of a connection that sends. The two halves work at the same time.
 
 use bytes::BytesMut;
-use millrun_engine::message::{Table, Value};
+use millrun_engine::message::{EncodedTable, Table, Value};
 use millrun_server::amqp::codec::{Method, PROTOCOL_HEADER};
 use tokio::io::AsyncWriteExt;
-use tokio::net::TcpStream;
-use tokio::net::tcp::OwnedWriteHalf;
 use tokio::time::timeout;
 
 use super::{Error, Incoming, PATIENCE, Receiver, Result, Url};
+use crate::client::security::{WriteHalf, connect};
 
 /// The one channel that is opened.
 pub const CHANNEL: u16 = 1;
@@ -24,24 +23,33 @@ pub struct Connection {
 }
 
 pub struct Sender {
-    socket: OwnedWriteHalf,
+    socket: WriteHalf,
     /// Whole frames, which [`Sender::flush`] will send.
     pub out: BytesMut,
+    /// How much of that the socket has taken. It stays there until TLS has passed it on too.
+    written: usize,
     pub frame_max: usize,
 }
 
 impl Connection {
     /// Logs in, and opens the virtual host and [`CHANNEL`].
     pub async fn open(url: &Url) -> Result<Self> {
-        let connect = async { TcpStream::connect(&url.address).await.and_then(|s| s.set_nodelay(true).map(|()| s)) };
-        let socket = timeout(PATIENCE, connect).await.unwrap_or_else(|late| Err(late.into()));
-        let (read, socket) =
-            socket.map_err(|cause| Error::Unreachable { address: url.address.clone(), cause })?.into_split();
-        let sender = Sender { socket, out: PROTOCOL_HEADER[..].into(), frame_max: FRAME_BYTES_MAX };
+        let halves =
+            timeout(PATIENCE, connect(&url.address, url.trust.as_ref())).await.unwrap_or_else(|late| Err(late.into()));
+        let (read, socket) = halves.map_err(|cause| Error::Unreachable { address: url.address.clone(), cause })?;
+        let sender = Sender { socket, out: PROTOCOL_HEADER[..].into(), written: 0, frame_max: FRAME_BYTES_MAX };
         let mut connection = Self { sender, receiver: Receiver::new(read) };
-        connection.answer(|start| matches!(start, Method::ConnectionStart { .. }).then_some(())).await?;
+        let is_expected = connection.answer(|start| {
+            let Method::ConnectionStart { properties, .. } = start else { return None };
+            let name = EncodedTable::parse(properties).ok()?.get("cluster_name").and_then(|name| name.as_text());
+            Some(url.cluster.as_ref().is_none_or(|expected| name == Some(expected.as_bytes())))
+        });
+        if !is_expected.await? {
+            return Err(Error::Stranger(url.address.clone()));
+        }
 
-        let (properties, response) = (&client_properties(), &[&[], &*url.user, &*url.password].join(&0));
+        let response = format!("\0{}\0{}", url.login.user, url.login.password);
+        let (properties, response) = (&client_properties(), response.as_bytes());
         let login = Method::ConnectionStartOk { properties, mechanism: b"PLAIN", response, locale: b"en_US" };
         login.put(&mut connection.sender.out, 0);
         let tune = connection.answer(|tune| match tune {
@@ -106,8 +114,16 @@ impl Sender {
 
     /// If it is cancelled, the next call goes on from where it stopped.
     pub async fn flush(&mut self) -> Result<()> {
-        let written = timeout(PATIENCE, self.socket.write_all_buf(&mut self.out)).await;
-        written.map_err(|_| Error::Silent)?.map_err(Error::Lost)
+        let write = async {
+            while self.written < self.out.len() {
+                self.written += self.socket.write(&self.out[self.written..]).await?;
+            }
+            self.socket.flush().await
+        };
+        timeout(PATIENCE, write).await.map_err(|_| Error::Silent)?.map_err(Error::Lost)?;
+        self.out.clear();
+        self.written = 0;
+        Ok(())
     }
 }
 

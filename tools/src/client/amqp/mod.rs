@@ -27,6 +27,8 @@ pub enum Error {
     Blocked(String),
     #[error("the broker broke the AMQP 0-9-1 protocol: {0}")]
     Protocol(String),
+    #[error("{0} is another broker than the one that --server names")]
+    Stranger(String),
     /// It closed the channel or the connection.
     #[error("the broker refused: {text} ({code})")]
     Refused { code: u16, text: String },

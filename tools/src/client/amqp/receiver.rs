@@ -5,10 +5,10 @@ use std::io;
 use bytes::{Buf, BytesMut};
 use millrun_server::amqp::codec::{Frame, Header, Kind, Method};
 use tokio::io::AsyncReadExt;
-use tokio::net::tcp::OwnedReadHalf;
 
 use super::connection::FRAME_BYTES_MAX;
 use super::{Error, PATIENCE, Result};
+use crate::client::security::ReadHalf;
 
 /// Small enough to stay in the processor's cache, and for a consumer to acknowledge well within its prefetch.
 const READ_BYTES: usize = 64 << 10;
@@ -16,7 +16,7 @@ const READ_BYTES: usize = 64 << 10;
 const BODY_BYTES_MAX: u64 = 512 << 20;
 
 pub struct Receiver {
-    socket: OwnedReadHalf,
+    socket: ReadHalf,
     buffer: BytesMut,
     /// How much of the buffer has been handed out.
     taken: usize,
@@ -44,7 +44,7 @@ impl Incoming<'_> {
 }
 
 impl Receiver {
-    pub(super) fn new(socket: OwnedReadHalf) -> Self {
+    pub(super) fn new(socket: ReadHalf) -> Self {
         Self { socket, buffer: BytesMut::new(), taken: 0, joined: Vec::new(), blocked: None }
     }
 

@@ -10,7 +10,8 @@ use std::sync::Arc;
 use axum::extract::{DefaultBodyLimit, FromRequest, Path, Query, Request, State};
 use axum::http::StatusCode;
 use axum::routing::get;
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
+use millrun_engine::access::Caller;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::Mutex;
@@ -30,10 +31,14 @@ pub(super) fn routes() -> Router<Arc<Site>> {
     Router::new().route("/api/definitions", both.clone()).route("/api/definitions/{vhost}", both)
 }
 
-async fn show(State(site): State<Arc<Site>>, Path(scope): Path<Scope>) -> Reply<Value> {
+async fn show(
+    State(site): State<Arc<Site>>,
+    Extension(caller): Extension<Caller>,
+    Path(scope): Path<Scope>,
+) -> Reply<Value> {
     let topology = site.topology();
     // Unlike its other paths, RabbitMQ answers a missing virtual host here with 400.
-    let vhosts = scope.vhosts(&topology).map_err(|refusal| Refusal::bad(refusal.1))?;
+    let vhosts = scope.vhosts(&caller, &topology).map_err(|refusal| Refusal::bad(refusal.1))?;
     export::file(&vhosts, scope.vhost.is_some()).map(Json)
 }
 
@@ -49,11 +54,12 @@ struct Options {
 
 async fn import(
     State(site): State<Arc<Site>>,
+    Extension(caller): Extension<Caller>,
     Path(scope): Path<Scope>,
     Query(options): Query<Options>,
     request: Request,
 ) -> Outcome {
-    scope.vhosts(&site.topology())?;
+    scope.vhosts(&caller, &site.topology())?;
     let _turn = TURN.lock().await;
     let file = Fields::from_request(request, &()).await?;
     let Plan { changes, subjects, mut problems } = Plan::read(file, scope.vhost.map(Arc::from), &options.skip)?;
