@@ -1,12 +1,15 @@
 """What is run, on which brokers, and in what order when time is short."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 KAFKA, SYNCING_KAFKA = ("kafka",), ("kafka-sync",)
 RABBITS = ("rabbitmq", "rabbitmq-quorum")
 AMQP_WORKLOADS = ("queue", "routed", "backlog", "rpc")
 TIMED = "--duration=3s --bytes=2GiB"
+# A core checkpoints after journaling 128 MiB, and a direct write counts a quarter: three times on
+# each of two cores is 3 GiB.
+DIRECT = "--duration=6s --bytes=3GiB"
 # Of two flags with one name, the later is used.
 SMOKE = "--duration=300ms --bytes=4MiB --warmup=100ms"
 
@@ -25,6 +28,8 @@ class Case:
     """Peers that need minutes, ten times as long as for `base`. They run once, if there is time."""
     base: str = ""
     """The case that this one's rate or verdict depends on."""
+    ours: str = ""
+    """Longer bounds for Millrun, where it needs them to span three checkpoints."""
     smoke: str = ""
     jvm_warmup: str = "2s"
     fresh: bool = False
@@ -39,11 +44,9 @@ class Case:
         return self.words.startswith(AMQP_WORKLOADS)
 
 
-def _stream(name: str, flags: str = "", smoke: str = "", base: str = "", warm: str = "2s") -> Case:
+def _stream(name: str, flags: str = "", smoke: str = "", ours: str = "") -> Case:
     words, smoke = f"{name} {TIMED} {flags}", f"{SMOKE} --partitions=4 {smoke}"
-    return Case(
-        name, "throughput", words, KAFKA, SYNCING_KAFKA, base=base, smoke=smoke, jvm_warmup=warm
-    )
+    return Case(name, "throughput", words, KAFKA, SYNCING_KAFKA, ours=ours, smoke=smoke)
 
 
 def _queue(name: str, words: str, smoke: str = "", peers: tuple[str, ...] = RABBITS) -> Case:
@@ -57,7 +60,7 @@ def _latency(peer: str, base: Case) -> Case:
 
 def _tenfold(what: str, base: Case, flag: str, smoke: str) -> Case:
     words, smoke = f"{base.words} {flag}", f"{base.smoke} {smoke}"
-    return Case(f"{what}-x10", "scale", words, base=base.name, smoke=smoke)
+    return Case(f"{what}-x10", "scale", words, base=base.name, ours=base.ours, smoke=smoke)
 
 
 def _rebalance(name: str, protocol: str) -> Case:
@@ -65,21 +68,21 @@ def _rebalance(name: str, protocol: str) -> Case:
     return Case(name, "rebalance", words, KAFKA, smoke="--members=4 --partitions=8")
 
 
-_TYPICAL = _stream("typical")
+_TYPICAL = _stream("typical", ours=DIRECT)
 _KEYED = _stream("keyed", smoke="--producers=4")
-_PIPELINE = _stream("pipeline")
+_PIPELINE = _stream("pipeline", ours=DIRECT)
 _QUEUE = _queue("queue-100", "queue")
 _ROUTED = _queue("routed", "routed", "--queues=5 --bindings=50 --count=300")
 _ALL = [
     _TYPICAL,
-    _stream("bulk"),
+    _stream("bulk", ours=DIRECT),
     _KEYED,
     # The bound counts bytes before compression.
     _stream("zstd", "--bytes=5GiB"),
     _PIPELINE,
-    _stream("drain", "--backlog=1GiB", "--backlog=4MiB", base="typical"),
+    replace(_stream("drain", "--backlog=1GiB", "--backlog=4MiB"), base="typical"),
     # A JVM sees few transactions a second, so takes longer to compile their path.
-    _stream("exactly-once", "--bytes=1GiB", warm="10s"),
+    replace(_stream("exactly-once", "--bytes=1GiB", ours="--duration=6s"), jvm_warmup="10s"),
     _QUEUE,
     _queue("queue-1k", "queue --size=1KiB"),
     _ROUTED,
@@ -103,13 +106,14 @@ _ALL = [
     ),
     *(_latency(peer, _PIPELINE) for peer in KAFKA + SYNCING_KAFKA),
     *(_latency(peer, _QUEUE) for peer in RABBITS),
-    Case("start", "restart", peers=KAFKA),
-    Case("restart", "restart", once=("millrun", *KAFKA)),
-    Case("idle", "restart", peers=RABBITS[:1]),
     _tenfold("partitions", _TYPICAL, "--partitions=640", "--partitions=40"),
     _tenfold("connections", _KEYED, "--producers=1000", "--producers=40"),
     _tenfold("queues", _ROUTED, "--queues=1000", "--queues=50"),
     _tenfold("bindings", _ROUTED, "--bindings=10000", "--bindings=500"),
+    # Last, since they vary least and so best spare a round.
+    Case("start", "restart", peers=KAFKA),
+    Case("restart", "restart", once=("millrun", *KAFKA)),
+    Case("idle", "restart", peers=RABBITS[:1]),
 ]
 # No target depends on these.
 _EXTRAS = [

@@ -84,6 +84,8 @@ class Runner:
         workload, *words = case.words.split()
         words += [f"--broker-pid={broker.pid}", f"--warmup={warmup}", *more]
         words += [f"--amqp=amqp://{broker.amqp}" if case.is_amqp else f"--kafka={broker.address}"]
+        if broker.name == "millrun":
+            words += case.ours.split()
         if broker.name == "rabbitmq-quorum":
             words.append("--queue-type=quorum")
         if workload == "zstd" and self.options.input:
