@@ -54,8 +54,8 @@ def _queue(name: str, words: str, smoke: str = "", peers: tuple[str, ...] = RABB
 
 
 def _latency(peer: str, base: Case) -> Case:
-    name = f"latency-{peer}"
-    return Case(name, "latency", base.words, (peer,), base=base.name, smoke=base.smoke)
+    name, words = f"latency-{peer}", f"{base.words} {TIMED}"
+    return Case(name, "latency", words, (peer,), base=base.name, smoke=base.smoke)
 
 
 def _tenfold(what: str, base: Case, flag: str, smoke: str) -> Case:
@@ -70,7 +70,8 @@ def _rebalance(name: str, protocol: str) -> Case:
 
 _TYPICAL = _stream("typical", ours=DIRECT)
 _KEYED = _stream("keyed", smoke="--producers=4")
-_PIPELINE = _stream("pipeline", ours=DIRECT)
+# Retention has nothing to delete until 1.5 GiB have been written.
+_PIPELINE = _stream("pipeline", DIRECT)
 _QUEUE = _queue("queue-100", "queue")
 _ROUTED = _queue("routed", "routed", "--queues=5 --bindings=50 --count=300")
 _ALL = [

@@ -23,7 +23,7 @@ class Kept:
     broker: Broker
     stack: ExitStack
     has_run: set[str] = field(default_factory=set)
-    """The `words` of its cases so far."""
+    """The workloads that it has been warmed up for."""
 
 
 @dataclass
@@ -46,11 +46,12 @@ class Runner:
         home, is_sound = self.scratch / f"{'fresh' if case.fresh else 'warm'}-{name}", False
         try:
             kept, warmup = self._broker(name, home), WARMUP
-            if name.startswith("kafka") and case.words not in kept.has_run:
+            workload = case.words.split()[0]
+            if name.startswith("kafka") and workload not in kept.has_run:
                 warmup = case.jvm_warmup
                 if not kept.has_run:
                     self._bench(kept.broker, case, FIRST_JVM_WARMUP, [])
-            kept.has_run.add(case.words)
+            kept.has_run.add(workload)
             report, is_sound = self._bench(kept.broker, case, warmup, pace), True
             return report
         finally:
