@@ -15,7 +15,7 @@ use kafka_protocol::messages::{
     AddOffsetsToTxnRequest, AddPartitionsToTxnRequest, ApiKey, ApiVersionsRequest, EndTxnRequest,
     InitProducerIdRequest, OffsetFetchRequest, TxnOffsetCommitRequest,
 };
-use millrun_engine::batch::{Batch, Header, Producer};
+use millrun_engine::batch::{Batch, Producer};
 
 use super::{
     Cluster, Connection, Error, Leader, Outgoing, PATIENCE, PATIENCE_MS, Position, Result, accepted, acknowledged,
@@ -26,8 +26,6 @@ use super::{
 const BACKOFF: Duration = Duration::from_millis(100);
 /// Its shorter wait when the first AddPartitionsToTxn finds the last transaction still ending.
 const ADD_PARTITIONS_BACKOFF: Duration = Duration::from_millis(20);
-/// The byte of a batch's header that marks it as transactional, and the bit.
-const TRANSACTIONAL: (usize, u8) = (22, 0x10);
 
 pub struct Transactor {
     id: String,
@@ -69,9 +67,8 @@ impl Transactor {
         if self.protocol == 1 {
             self.add_partition().await?;
         }
-        let mut header = *batch.header.as_bytes();
-        header[TRANSACTIONAL.0] |= TRANSACTIONAL.1;
-        let mut header = Header::parse(&header).expect("only a flag has changed");
+        let mut header = batch.header;
+        header.set_transactional();
         header.restamp(self.producer, jiff::Timestamp::now().as_millisecond(), batch.body());
         let outgoing = [Outgoing { partition: self.partition, header: *header.as_bytes(), body: batch.body() }];
         retry(&mut self.retries, BACKOFF, async || {

@@ -37,6 +37,16 @@ fn a_routed_message_reaches_each_of_its_queues_and_a_request_gets_its_reply() {
 }
 
 #[test]
+fn each_record_is_processed_once_and_an_aborted_transaction_leaves_no_trace() {
+    let broker = Broker::start();
+    let flags = "--partitions 3 --size 100 --commit-every 10 --bytes 30000 --duration 1m";
+    let report =
+        bench(&format!("exactly-once {flags} --kafka {}", broker.ready["kafka"].as_str().unwrap()), b"").json();
+    assert!(report["produce"]["messages"] == 300 && report["transactions"]["committed"] == 30, "{report}");
+    assert!(report["transactions"]["protocol"] == 2 && report["check"]["passed"] == true, "{report}");
+}
+
+#[test]
 fn flags_that_would_have_no_effect_are_refused() {
     for (words, cause) in [
         ("bulk --queues 2", "for the AMQP workloads"),
