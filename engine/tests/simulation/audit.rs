@@ -23,6 +23,9 @@ fn describe(error: ReadError) -> String {
 }
 
 pub async fn everything(life: &Life) -> Verdict {
+    if life.model.borrow().transactions.is_some() {
+        return crate::transactions::audit(life).await.map(drop);
+    }
     topics(life)?;
     crate::queues::audit(life).await?;
     let mut damage = Ok(());

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use millrun_engine::clock::Clock;
 use millrun_engine::disk::sim::Machine;
-use millrun_engine::{Engine, Error, Settings, Tuning};
+use millrun_engine::{Engine, Error, Settings, Tuning, txn};
 
 use crate::model::Model;
 use crate::{Verdict, audit, work};
@@ -54,12 +54,19 @@ impl World {
         }
     }
 
+    pub fn use_transactions(&mut self) {
+        self.model.borrow_mut().transactions = Some(Default::default());
+    }
+
     pub fn acknowledged(&self) -> u64 {
         self.model.borrow().acknowledged
     }
 
     pub fn any_ending(&mut self) -> Ending {
-        let reach = self.dice.choice([40, 150, if self.has_queues { 500 } else { 300 }]).unwrap();
+        let reach = self
+            .dice
+            .choice([40, 150, if self.has_queues || self.model.borrow().transactions.is_some() { 500 } else { 300 }])
+            .unwrap();
         let step = self.dice.u64(..reach);
         match self.dice.u8(..10) {
             0..5 => Ending::PowerCut(step),
@@ -103,6 +110,9 @@ impl World {
         self.run(async |started| {
             let life = started.map_err(|error| error.to_string())?;
             audit::everything(&life).await?;
+            if life.model.borrow().transactions.is_some() {
+                crate::transactions::finish(&life).await?;
+            }
             audit::no_stray_files(&life).await
         })
     }
@@ -174,7 +184,9 @@ impl World {
             idle: Duration::from_millis(any([30, 200, 10_000])),
             tick: Duration::from_millis(any([20, 50, 200])),
         };
-        Settings { cores: (0..self.dice.usize(1..=4)).collect(), tuning, ..Settings::new("/data") }
+        // Lives are an hour apart, and a transaction should be able to span them.
+        let transactions = txn::Settings { timeout_max: Duration::MAX, ..txn::Settings::default() };
+        Settings { cores: (0..self.dice.usize(1..=4)).collect(), tuning, transactions, ..Settings::new("/data") }
     }
 }
 

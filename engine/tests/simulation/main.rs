@@ -7,6 +7,7 @@ mod audit;
 mod life;
 mod model;
 mod queues;
+mod transactions;
 mod work;
 
 use std::path::Path;
@@ -60,6 +61,14 @@ fn crashes_failed_writes_and_full_disks_lose_and_invent_nothing() {
 fn no_confirmed_message_is_lost_with_priorities_expiry_and_dead_letters() {
     for_each_seed(200, |world| {
         world.has_queues = true;
+        crash_schedule(world)
+    });
+}
+
+#[test]
+fn a_transaction_across_shards_is_all_or_nothing_with_its_offset() {
+    for_each_seed(200, |world| {
+        world.use_transactions();
         crash_schedule(world)
     });
 }

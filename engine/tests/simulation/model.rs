@@ -15,6 +15,8 @@ pub struct Model {
     pub producer_ids: BTreeSet<i64>,
     pub logs_seen: BTreeSet<LogId>,
     pub queues: crate::queues::Model,
+    /// In a schedule that has them, they are the only work.
+    pub transactions: Option<crate::transactions::Model>,
     pub acknowledged: u64,
 }
 

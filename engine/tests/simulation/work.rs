@@ -23,6 +23,9 @@ pub fn text(error: impl ToString) -> String {
 }
 
 pub async fn run(life: &Life, mut dice: Rng, squeeze: bool, has_queues: bool) -> Verdict {
+    if life.model.borrow().transactions.is_some() {
+        return crate::transactions::run(life, dice).await;
+    }
     if has_queues {
         queues::declare(life).await?;
     }
