@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use millrun_engine::catalog::TopicPolicy;
-use millrun_engine::{Engine, Io, group};
+use millrun_engine::{Engine, Io, group, txn};
 use millrun_server::{Address, ListenError, Server, Tls};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::Serialize;
@@ -121,6 +121,13 @@ pub struct Args {
     /// How long committed offsets outlive their use
     #[arg(long, env = "MILLRUN_OFFSETS_RETENTION", value_name = "TIME", default_value = "7d", value_parser = parse_duration, help_heading = "Groups")]
     offsets_retention: Duration,
+
+    /// The longest timeout that a transactional producer may ask for
+    #[arg(long, env = "MILLRUN_MAX_TRANSACTION_TIMEOUT", value_name = "TIME", default_value = "15m", value_parser = parse_duration, help_heading = "Transactions")]
+    max_transaction_timeout: Duration,
+    /// How long a transactional id outlives its last use
+    #[arg(long, env = "MILLRUN_TRANSACTIONAL_ID_RETENTION", value_name = "TIME", default_value = "7d", value_parser = parse_duration, help_heading = "Transactions")]
+    transactional_id_retention: Duration,
 
     /// The largest body of an AMQP message, up to 512MiB
     #[arg(long, env = "MILLRUN_MAX_MESSAGE", value_name = "SIZE", default_value = "16MiB", value_parser = parse_message_size, help_heading = "Queues")]
@@ -291,6 +298,8 @@ impl Args {
             offsets_retention: self.offsets_retention,
             ..group::Settings::default()
         };
+        settings.transactions =
+            txn::Settings { timeout_max: self.max_transaction_timeout, id_retention: self.transactional_id_retention };
         Ok(settings)
     }
 

@@ -52,7 +52,7 @@ fn a_bad_batch_gets_kafkas_error_and_appends_nothing() {
         ("a wrong count", altered(good.clone(), COUNT, &i32::MAX.to_be_bytes()), InvalidRecord),
         ("a control batch", altered(good.clone(), ATTRIBUTES, &[0, 0x20]), InvalidRecord),
         ("not gzip", altered(good.clone(), ATTRIBUTES, &[0, 1]), InvalidRecord),
-        ("in a transaction", altered(good.clone(), ATTRIBUTES, &[0, 0x10]), InvalidTxnState),
+        ("in nobody's transaction", altered(good.clone(), ATTRIBUTES, &[0, 0x10]), InvalidRecord),
         ("too large", batch(&"x".repeat(500)), MessageTooLarge),
         ("from the future", batch_of(Codec::None, None, &[1 << 50], b"v"), InvalidTimestamp),
     ] {
