@@ -9,7 +9,7 @@ use std::path::Path;
 
 use millrun_engine::batch::{Builder, batches};
 use millrun_engine::catalog::Change;
-use millrun_engine::log::LogId;
+use millrun_engine::log::{Isolation, LogId};
 use millrun_engine::{Engine, Settings, Want};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
@@ -65,7 +65,7 @@ async fn replay(engine: &Engine, log: LogId) -> Result<Vec<(u64, String)>> {
     let bounds = engine.status(vec![log]).await?.remove(0)?.bounds;
     let (mut offset, mut notes, mut scratch) = (bounds.start, Vec::new(), Vec::new());
     while offset < bounds.end {
-        let want = Want { log, offset, max_bytes: READ_BYTES };
+        let want = Want { log, offset, max_bytes: READ_BYTES, isolation: Isolation::Uncommitted };
         let bytes = engine.read(vec![want], READ_BYTES, None).await?.remove(0)?.into_bytes();
         for batch in batches(&bytes) {
             let batch = batch?;

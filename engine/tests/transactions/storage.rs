@@ -73,7 +73,8 @@ fn a_partition_that_was_offline_for_a_commit_gets_it_after_its_repair() {
         let owner = broker.init("id").await;
         broker.write("id", owner, 0, &["sound"]).await;
         broker.write("id", owner, 1, &[&*large; 12]).await;
-        pass_seconds(1).await;
+        // Long enough to prove the last commit, and too short for a checkpoint.
+        tokio::time::sleep(std::time::Duration::from_millis(200)).await;
         (owner, broker.logs[1])
     });
     machine.flip_bit(&first_segment(machine, log), 80_000, 0);
