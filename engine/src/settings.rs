@@ -67,6 +67,11 @@ impl Settings {
         self.memory_bytes / 16 / self.cores.len() as u64
     }
 
+    /// How much a shard's feeds may have on the way to their queues.
+    pub(crate) fn feed_bytes(&self) -> usize {
+        (self.memory_bytes / 32 / self.cores.len() as u64) as usize
+    }
+
     /// The most that a producer's batch may expand to.
     pub(crate) fn expanded_bytes(&self) -> usize {
         (self.memory_bytes / 8) as usize

@@ -19,7 +19,7 @@ QUIET = 0.1  # how long to watch for something that must not happen
 
 def pytest_itemcollected(item):
     """A check takes a moment; only those that start other programs need the default limit."""
-    if item.path.name not in ("test_libraries.py", "test_crash.py"):
+    if item.path.name not in ("test_libraries.py", "test_crash.py", "test_bridging.py"):
         item.add_marker(pytest.mark.timeout(30, func_only=True))
 
 

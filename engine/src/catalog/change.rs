@@ -60,8 +60,6 @@ pub enum TopicError {
     TooFewPartitions(usize),
     #[error("The broker holds at most {PARTITIONS_MAX} partitions.")]
     TooManyPartitions,
-    #[error("A topic that is an AMQP stream has exactly one partition.")]
-    IsStream,
     #[error(transparent)]
     Config(#[from] ConfigError),
 }
@@ -99,7 +97,6 @@ impl Catalog {
                 let empty = TopicRecord { name: name.into(), id: fresh_id, logs: Vec::new(), overrides };
                 self.grown(empty, partitions.unwrap_or(self.policy.partitions))?
             }
-            Change::Grow { id, .. } if self.stream(&existing(id)?.name).is_some() => return Err(TopicError::IsStream),
             Change::Grow { id, partitions } => self.grown(existing(id)?.record.clone(), partitions)?,
             Change::Configure { id, replace, edits } => {
                 let mut record = existing(id)?.record.clone();

@@ -4,6 +4,7 @@
 
 mod change;
 mod config;
+mod keys;
 mod topology;
 mod users;
 
@@ -17,6 +18,7 @@ pub use change::{Change, Edit, PARTITIONS_MAX, TopicError, check_name, is_reserv
 pub use config::{
     ConfigError, DEFINITIONS, Definition, Effect, Kind, ONE_COPY, Origin, Overrides, TopicConfig, TopicPolicy,
 };
+pub use keys::partition_for;
 pub use topology::Done;
 pub use users::{GRANTS_MAX, USERS_MAX, UserChange, UserError, Users};
 
@@ -62,6 +64,11 @@ impl std::ops::Deref for Topic {
 impl Topic {
     pub fn log(&self, partition: i32) -> Option<LogId> {
         self.logs.get(usize::try_from(partition).ok()?).copied()
+    }
+
+    /// The partition that Kafka's Java producer would give a record with this key.
+    pub fn log_for(&self, key: &[u8]) -> LogId {
+        self.logs[partition_for(key, self.logs.len() as u32) as usize]
     }
 
     fn view(&self) -> TopicView<'_> {

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use super::{Catalog, Change, Edit, Record, Topic, TopicError};
-use crate::log::LogId;
-use crate::routing::{self, Queue, QueueId, QueueKind, Refusal};
+use crate::routing::{self, FEEDS_MAX, Queue, QueueId, QueueKind, Refusal, check_room};
 
 const SEGMENT_BYTES_MIN: u64 = 32 << 20;
 
@@ -17,11 +16,20 @@ pub struct Done {
     /// Each with whether it was deleted.
     pub topics: Vec<(Arc<Topic>, bool)>,
     pub queues: Vec<(Arc<Queue>, bool)>,
+    /// How many of the exchanges that they declared have a source, and still need their feed.
+    pub feeds: usize,
 }
 
 impl Catalog {
-    pub fn stream_log(&self, queue: &Queue) -> Option<LogId> {
-        self.topic(&queue.name)?.log(0)
+    /// `None` for any other kind of queue.
+    pub fn stream_topic(&self, queue: &Queue) -> Option<&Arc<Topic>> {
+        self.topic(&queue.name).filter(|_| queue.kind == QueueKind::Stream)
+    }
+
+    /// A stream's topic, if declaring the stream is what made it: queues and logs take their ids from one sequence.
+    /// Only then does it go with the stream.
+    pub fn own_topic(&self, stream: &Queue) -> Option<&Arc<Topic>> {
+        self.stream_topic(stream).filter(|topic| topic.logs[0].0 > stream.id.0)
     }
 
     pub(super) fn stream(&self, topic: &str) -> Option<&Arc<Queue>> {
@@ -37,6 +45,15 @@ impl Catalog {
     ) -> Result<Option<Arc<Queue>>, Refusal> {
         let (before, fresh) = (self.topology.clone(), QueueId(self.next_log));
         let changed = self.topology.change(change, fresh)?;
+        for record in &changed.records {
+            if let routing::Record::Exchange(exchange) = record
+                && let Some(topic) = exchange.source_topic()
+            {
+                exchange.check_source_partitions(self.topic(topic).map_or(0, |topic| topic.logs.len()))?;
+                check_room("feed", self.topology.feeds().len() + done.feeds, FEEDS_MAX)?;
+                done.feeds += 1;
+            }
+        }
         done.records.extend(changed.records.into_iter().map(Record::Topology));
         if self.topology.queue(fresh).is_some() {
             self.next_log += 1;
@@ -50,8 +67,7 @@ impl Catalog {
             done.queues.push((queue, false));
         }
         for queue in changed.deleted {
-            if let Some(id) = self.topic(&queue.name).filter(|_| queue.kind == QueueKind::Stream).map(|topic| topic.id)
-            {
+            if let Some(id) = self.own_topic(&queue).map(|topic| topic.id) {
                 self.change(Change::Delete { id }, fresh_id, done).expect("the topic is there");
             }
             done.queues.push((queue, true));
@@ -85,7 +101,6 @@ impl Catalog {
                 partitions: Some(1),
                 overrides: configs(Some(stream)).into(),
             },
-            Some(topic) if topic.logs.len() > 1 => return Err(TopicError::IsStream),
             Some(topic) => {
                 let news = configs(Some(stream))
                     .into_iter()

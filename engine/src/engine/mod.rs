@@ -1,6 +1,7 @@
 //! The handle through which any thread uses the engine. Each call sends one message to each shard that it involves.
 
 mod browse;
+mod feeds;
 mod queues;
 mod send_back;
 mod transactions;

@@ -57,8 +57,8 @@ impl Engine {
                 let (reply, refused) = oneshot::channel();
                 inputs[self.0.shared.owner(queue.log(0))].push((queue, Input::Publish(messages.clone(), share, reply)));
                 confirms.queues.push(refused);
-            } else if let Some(log) = self.catalog().stream_log(&share.queue) {
-                for (batch, its_indexes) in share.topic_batches(&messages, self.clock().wall()) {
+            } else if let Some(topic) = self.catalog().stream_topic(&share.queue) {
+                for (log, batch, its_indexes) in share.topic_batches(&messages, topic, self.clock().wall()) {
                     batches.push((log, batch));
                     indexes.push(its_indexes);
                 }

@@ -29,7 +29,7 @@ pub enum Entry {
         log: LogId,
         offset: u64,
     },
-    /// The payload is what has changed in a queue's [`crate::log::Ledger`].
+    /// The payload is what has changed in the log's [`crate::log::Ledger`].
     Note(LogId),
 }
 

@@ -44,7 +44,7 @@ impl Remains {
     pub fn entries(&self, log: LogId) -> impl Iterator<Item = (Entry, Bytes)> {
         let image = self.image.iter().map(move |image| (Entry::Image(log), image.clone()));
         let pieces = self.pieces.iter().map(|piece| (Entry::Append(piece.append), piece.bytes.clone()));
-        let note = log.queue().map(|_| (Entry::Note(log), self.ledger.encode()));
+        let note = (self.ledger != Ledger::default()).then(|| (Entry::Note(log), self.ledger.encode()));
         image.chain(pieces).chain(note).chain([(Entry::Start { log, offset: self.start }, Bytes::new())])
     }
 }

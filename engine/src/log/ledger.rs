@@ -8,6 +8,8 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use crate::queue::Fed;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ledger {
     /// From start to end. They neither overlap nor touch.
@@ -17,9 +19,16 @@ pub struct Ledger {
     /// Of the unsettled records' bodies, as of `version`.
     pub bytes: u64,
     version: u64,
+    /// The one part that a topic's log may have too.
+    pub fed: Fed,
 }
 
 impl Ledger {
+    /// A note that says nothing else.
+    pub(crate) fn of_feeds(fed: Fed) -> Self {
+        Self { fed, ..Self::default() }
+    }
+
     pub fn encode(&self) -> bytes::Bytes {
         postcard::to_stdvec(self).expect("encoding into memory cannot fail").into()
     }
@@ -35,6 +44,7 @@ impl Ledger {
 
     /// Forgets the offsets from `end` on, which a torn commit has given back.
     pub fn truncate(&mut self, end: u64) {
+        self.fed.truncate(end);
         self.returns.split_off(&end);
         self.settled.split_off(&end);
         self.settled.values_mut().next_back().into_iter().for_each(|last| *last = end.min(*last));
@@ -64,6 +74,7 @@ impl Ledger {
                 *known = returns.max(*known);
             }
         }
+        self.fed.merge(&note.fed);
         if note.version > self.version {
             (self.bytes, self.version) = (note.bytes, note.version);
         }

@@ -106,7 +106,7 @@ pub(crate) struct Log {
     pub producers: Producers,
     pub transactions: Transactions,
     pub cleaned: Cleaned,
-    /// Empty unless the log is a queue's.
+    /// Empty unless the log is a queue's, or a feed has used it.
     pub ledger: Ledger,
     /// What has changed in it since the last commit.
     pub unjournalled: Option<Box<Ledger>>,

@@ -4,6 +4,7 @@
 
 mod death;
 mod encoded;
+mod json;
 mod properties;
 mod stream;
 mod table;
@@ -14,7 +15,9 @@ use bytes::Bytes;
 
 pub use death::{Reason, dead_letter, revived, without_bcc, would_cycle};
 pub use encoded::{EncodedTable, EncodedValue, Malformed, NESTING_MAX};
+pub use json::{bytes_to_json, table_to_json};
 pub use properties::{EXPIRY_MS_MAX, Properties, Unacceptable};
+pub use stream::RecordView;
 pub use table::{SHORT_BYTES_MAX, Table, Value};
 
 use crate::batch::{Builder, Record};

@@ -102,7 +102,7 @@ impl<'a> Properties<'a> {
         self.encode_around(out, Some(|out: &mut Vec<u8>| headers.encode_entries(out)));
     }
 
-    fn encode_around(&self, out: &mut Vec<u8>, headers: Option<impl FnOnce(&mut Vec<u8>)>) {
+    pub(super) fn encode_around(&self, out: &mut Vec<u8>, headers: Option<impl FnOnce(&mut Vec<u8>)>) {
         let start = out.len();
         out.put_u16(0);
         let mut list = Writer { flags: 0, out };

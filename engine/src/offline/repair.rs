@@ -17,7 +17,7 @@ use crate::catalog::{CATALOG_LOG, FIRST_TOPIC_LOG, Record, TopicRecord};
 use crate::directory::{Directory, Manifest};
 use crate::disk::{self, Access, File, Volume};
 use crate::journal::Remains;
-use crate::log::{Image, Ledger, LogId, SegmentId, Summary};
+use crate::log::{Image, LogId, SegmentId, Summary};
 
 /// How many offsets or ids are passed over where a lost commit may have given some out.
 /// That is 16 for each byte of a shard's journal at its largest.
@@ -185,10 +185,11 @@ impl Repair {
                     false => (log.bounds.start, self.write_segments(examined, revision)?),
                 };
                 let live = closed.iter().map(|summary| summary.id(log.id)).collect();
-                let (end, ledger) = match log.id.queue() {
+                let (end, mut ledger) = match log.id.queue() {
                     Some(_) => (examined.end, log.mended_ledger(volume, examined.end)?),
-                    None => (closed.last().map_or(start, |last| last.end), Ledger::default()),
+                    None => (closed.last().map_or(start, |last| last.end), log.ledger.clone()),
                 };
+                ledger.truncate(end);
                 let active = Summary::empty(end);
                 let (producers, transactions) = (log.producers.clone(), log.mended_transactions(volume)?);
                 let image = Image { start, closed, active, producers, transactions, ledger, ..Image::default() };

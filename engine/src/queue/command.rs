@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use tokio::sync::{mpsc, oneshot};
 
+use super::StreamView;
 use crate::message::Message;
 
 /// A queue sends a consumer this many bytes, plus one message, beyond those that [`Command::Credit`] has given back.
@@ -98,18 +99,8 @@ pub struct Subscription {
     /// 0 is no limit.
     pub prefetch: u16,
     pub shared_prefetch: Arc<SharedPrefetch>,
-    /// Where to begin, if the queue is a stream. By default, with the next message.
-    pub from: Option<StreamStart>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum StreamStart {
-    First,
-    Last,
-    Next,
-    Offset(u64),
-    /// In milliseconds since the Unix epoch.
-    Time(i64),
+    /// What to read, if the queue is a stream. By default, every message from the next on.
+    pub from: Option<StreamView>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -37,6 +37,8 @@ pub(super) struct Level {
     skips: VecDeque<Range<u64>>,
     /// Messages below this were there at the restart, so someone may have seen them.
     recovered_end: u64,
+    /// From a feed, and not to be delivered until they are durable.
+    withheld: Range<u64>,
     returned: std::collections::BTreeSet<u64>,
     pub returns: BTreeMap<u64, u32>,
     pub ready: u64,
@@ -63,7 +65,16 @@ impl Level {
 
     /// The offset of the first ready message.
     pub fn head(&self) -> Option<u64> {
-        self.returned.first().copied().or((self.cursor < self.end).then_some(self.cursor))
+        let fresh = Some(self.cursor).filter(|cursor| *cursor < self.end && !self.withheld.contains(cursor));
+        self.returned.first().copied().or(fresh)
+    }
+
+    pub fn withhold(&mut self, offsets: Range<u64>) {
+        self.withheld = if self.withheld.is_empty() { offsets } else { self.withheld.start..offsets.end };
+    }
+
+    pub fn let_through(&mut self, until: u64) {
+        self.withheld.start = self.withheld.start.max(until);
     }
 
     /// The offsets of the ready messages from `from` on, in order.

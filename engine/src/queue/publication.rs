@@ -1,12 +1,14 @@
 //! Messages on their way to queues: routed where they were received, and then sent in one piece to each shard.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use tokio::sync::oneshot;
 
 use crate::batch::{Builder, Valid};
-use crate::log::AppendError;
+use crate::catalog::Topic;
+use crate::log::{AppendError, LogId};
 use crate::message::{Message, Properties, without_bcc};
 use crate::routing::{Queue, QueueId, QueueKind, Refusal, Vhost};
 use crate::{Appended, Pending, Stopped};
@@ -65,16 +67,23 @@ impl Publication {
 }
 
 impl Share {
-    /// A stream's share as batches for its topic, each with the indexes of its messages.
-    pub fn topic_batches(&self, messages: &[Message], now_ms: i64) -> Vec<(Valid, Vec<u32>)> {
-        let (mut batches, mut builder, mut indexes) = (Vec::new(), Builder::default(), Vec::new());
-        for (at, &(index, _)) in self.messages.iter().enumerate() {
-            messages[index as usize].parts().push_to_topic(&mut builder, now_ms);
-            indexes.push(index);
-            if builder.size() >= BATCH_BYTES || at + 1 == self.messages.len() {
-                batches.push((builder.finish_valid(), std::mem::take(&mut indexes)));
+    /// A stream's share as batches for the partitions of its topic, each with the indexes of its messages.
+    pub fn topic_batches(&self, messages: &[Message], topic: &Topic, now_ms: i64) -> Vec<(LogId, Valid, Vec<u32>)> {
+        let (mut batches, mut open) = (Vec::new(), BTreeMap::<LogId, (Builder, Vec<u32>)>::new());
+        for &(index, _) in &self.messages {
+            let message = &messages[index as usize];
+            let log = match topic.logs[..] {
+                [only] => only,
+                _ => topic.log_for(message.parts().record_key(&message.properties())),
+            };
+            let (builder, indexes) = open.entry(log).or_default();
+            if builder.size() >= BATCH_BYTES {
+                batches.push((log, builder.finish_valid(), std::mem::take(indexes)));
             }
+            message.parts().push_to_topic(builder, None, now_ms);
+            indexes.push(index);
         }
+        batches.extend(open.into_iter().map(|(log, (mut builder, indexes))| (log, builder.finish_valid(), indexes)));
         batches
     }
 }

@@ -153,10 +153,12 @@ impl State {
 
     /// How many of these bodies, from the first, may enter now.
     pub fn admits(&self, body_bytes: impl ExactSizeIterator<Item = usize>) -> usize {
-        let (rules, (mut count, mut bytes)) = (&self.queue.rules, self.ready());
-        if rules.overflow == Overflow::DropHead {
-            return body_bytes.len();
-        }
+        if self.queue.rules.overflow == Overflow::DropHead { body_bytes.len() } else { self.room_for(body_bytes) }
+    }
+
+    /// How many of them fit without pushing another out.
+    pub fn room_for(&self, body_bytes: impl Iterator<Item = usize>) -> usize {
+        let (mut count, mut bytes) = self.ready();
         let fits = |size: &usize| {
             (count, bytes) = (count + 1, bytes + *size as u64);
             !self.exceeds_limit(count, bytes)
@@ -187,6 +189,15 @@ impl State {
         level.grow(count, body_bytes);
         self.entered += count;
         follows
+    }
+
+    /// Keeps messages that have just been appended, and any after them, from consumers.
+    pub fn withhold(&mut self, level: u8, offsets: Range<u64>) {
+        self.level(level).withhold(offsets);
+    }
+
+    pub fn let_through(&mut self, level: u8, until: u64) {
+        self.level(level).let_through(until);
     }
 
     /// Takes in all the messages that a level's log has in `offsets`.

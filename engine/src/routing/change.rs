@@ -62,7 +62,7 @@ fn check_name(noun: &str, name: &str) -> Result<(), Refusal> {
     Err(Refusal::precondition(format!("the {noun} name must be from 1 to {NAME_BYTES_MAX} bytes long")))
 }
 
-fn check_room(noun: &str, count: usize, limit: usize) -> Result<(), Refusal> {
+pub(crate) fn check_room(noun: &str, count: usize, limit: usize) -> Result<(), Refusal> {
     if count < limit { Ok(()) } else { Err(Refusal::precondition(format!("{noun} limit ({limit}) is reached"))) }
 }
 

@@ -66,6 +66,7 @@ impl ExchangeRecord {
         if let Some(alternate) = self.arguments.get(ALTERNATE) {
             Shape::Name.check(alternate).map_err(|fault| self.resource().invalid(ALTERNATE, fault))?;
         }
+        self.check_source()?;
         Index::new(self).map(drop)
     }
 
@@ -75,6 +76,7 @@ impl ExchangeRecord {
         resource.check_same("durable", self.durable, current.durable)?;
         resource.check_same("auto_delete", self.auto_delete, current.auto_delete)?;
         resource.check_same("internal", self.internal, current.internal)?;
+        self.check_same_source(current)?;
         arguments::check_same(resource, ALTERNATE, &self.arguments, &current.arguments)
     }
 

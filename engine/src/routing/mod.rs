@@ -8,6 +8,7 @@ mod arguments;
 mod binding;
 mod change;
 mod exchange;
+mod feed;
 mod headers;
 mod policy;
 mod queue;
@@ -22,8 +23,10 @@ mod weighted;
 
 pub use arguments::age_ms;
 pub use binding::{Binding, Destination};
+pub(crate) use change::check_room;
 pub use change::{Change, Changed};
 pub use exchange::{Exchange, ExchangeKind, ExchangeRecord};
+pub use feed::{Feed, FeedId};
 pub use policy::{ApplyTo, Policy};
 pub use queue::{Declaration, Queue, QueueId, QueueKind, QueueRecord};
 pub use refusal::{Refusal, RefusalKind};
@@ -43,6 +46,8 @@ pub const VHOSTS_MAX: usize = 10_000;
 pub const QUEUES_MAX: usize = 1_000_000;
 /// In all virtual hosts together.
 pub const BINDINGS_MAX: usize = 4_000_000;
+/// In all virtual hosts together.
+pub const FEEDS_MAX: usize = 1_000;
 /// In each virtual host.
 pub const EXCHANGES_MAX: usize = 1_000_000;
 /// In each virtual host.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::policy::Compiled;
-use super::{Binding, Changed, DEFAULT_VHOST, ExchangeRecord, Policy, Queue, QueueId, QueueRecord, Vhost};
+use super::{Binding, Changed, DEFAULT_VHOST, ExchangeRecord, Feed, Policy, Queue, QueueId, QueueRecord, Vhost};
 
 /// Each record sets something outright, so replaying a snapshot over the state that it came from changes nothing.
 /// One that speaks of something missing does nothing, so replay may begin anywhere before a snapshot.
@@ -36,18 +36,23 @@ pub enum Record {
         vhost: Arc<str>,
         name: Arc<str>,
     },
+    /// Follows its exchange's record, and goes with that exchange.
+    Feed(Arc<Feed>),
 }
 
 #[derive(Clone, Debug)]
 pub struct Topology {
     vhosts: imbl::OrdMap<Arc<str>, Arc<Vhost>>,
     queues: imbl::OrdMap<QueueId, Arc<Queue>>,
+    /// By virtual host and exchange.
+    feeds: imbl::OrdMap<(Arc<str>, Arc<str>), Arc<Feed>>,
     binding_count: usize,
 }
 
 impl Default for Topology {
     fn default() -> Self {
-        let mut topology = Self { vhosts: imbl::OrdMap::new(), queues: imbl::OrdMap::new(), binding_count: 0 };
+        let (vhosts, queues, feeds) = Default::default();
+        let mut topology = Self { vhosts, queues, feeds, binding_count: 0 };
         topology.apply(Record::Vhost(DEFAULT_VHOST.into()));
         topology
     }
@@ -72,6 +77,27 @@ impl Topology {
         self.queues.values()
     }
 
+    /// In order of virtual host and exchange.
+    pub fn feeds(&self) -> impl ExactSizeIterator<Item = &Arc<Feed>> {
+        self.feeds.values()
+    }
+
+    pub fn has_feed(&self, feed: &Feed) -> bool {
+        self.feeds.get(&(feed.vhost.clone(), feed.exchange.clone())).is_some_and(|known| known.id == feed.id)
+    }
+
+    /// Whether a feed is there, and its exchange has a binding. Until then it waits, rather than route to nowhere.
+    pub fn is_flowing(&self, feed: &Feed) -> bool {
+        let exchange = self.vhost(&feed.vhost).and_then(|vhost| vhost.exchange(&feed.exchange));
+        self.has_feed(feed) && exchange.is_some_and(|exchange| exchange.is_used())
+    }
+
+    /// Whether both have the same feeds, and the same of them flow.
+    pub(crate) fn has_same_feeds(&self, other: &Self) -> bool {
+        let state = |topology: &Self, feed: &Feed| (feed.id, topology.is_flowing(feed));
+        self.feeds().map(|feed| state(self, feed)).eq(other.feeds().map(|feed| state(other, feed)))
+    }
+
     pub fn queue_count(&self) -> usize {
         self.queues.len()
     }
@@ -93,6 +119,7 @@ impl Topology {
             Record::VhostDeleted(name) => {
                 if let Some(vhost) = self.vhosts.remove(&name) {
                     self.binding_count -= vhost.binding_count();
+                    self.feeds = self.feeds.clone().into_iter().filter(|(_, feed)| feed.vhost != name).collect();
                     changed.deleted.extend(vhost.queues().filter_map(|queue| self.queues.remove(&queue.id)));
                 }
             }
@@ -101,6 +128,12 @@ impl Topology {
             }
             Record::ExchangeDeleted { vhost, name } => {
                 self.edit(&vhost, |vhost| vhost.remove_exchange(&name));
+                self.feeds.remove(&(vhost, name));
+            }
+            Record::Feed(feed) => {
+                if self.vhost(&feed.vhost).is_some_and(|vhost| vhost.exchange(&feed.exchange).is_some()) {
+                    self.feeds.insert((feed.vhost.clone(), feed.exchange.clone()), feed);
+                }
             }
             Record::Queue(queue) => self.put_queue(queue, changed),
             Record::QueueDeleted(id) => {
@@ -149,7 +182,10 @@ impl Topology {
     /// The records that turn the default topology into this one.
     pub fn snapshot(&self) -> impl Iterator<Item = Record> + '_ {
         let default_gone = self.vhost(DEFAULT_VHOST).is_none().then(|| Record::VhostDeleted(DEFAULT_VHOST.into()));
-        default_gone.into_iter().chain(self.vhosts().flat_map(snapshot_of))
+        default_gone
+            .into_iter()
+            .chain(self.vhosts().flat_map(snapshot_of))
+            .chain(self.feeds().cloned().map(Record::Feed))
     }
 }
 

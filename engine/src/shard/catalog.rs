@@ -131,12 +131,14 @@ impl Shard {
         self: &Rc<Self>,
         engine: &Engine,
         writer: &mut Writer,
-        catalog: Catalog,
-        done: Done,
+        mut catalog: Catalog,
+        mut done: Done,
     ) -> Result<(), Stopped> {
         if done.records.is_empty() {
             return Ok(());
         }
+        self.define_feeds(&mut catalog, &mut done).await;
+        let has_feeds = !catalog.topology.has_same_feeds(&writer.catalog.topology);
         writer.catalog = catalog.clone();
         writer.store(self, &done.records).await?;
         if done.topics.iter().any(|(_, is_deleted)| *is_deleted)
@@ -148,6 +150,9 @@ impl Shard {
         let (has_topics, done) = (!done.topics.is_empty(), Arc::new(done));
         engine.on_all(move |shard| async move { shard.follow(&done) }).await?;
         self.shared.publish(catalog);
+        if has_topics || has_feeds {
+            engine.on_all(|shard| async move { shard.follow_sources() }).await?;
+        }
         if has_topics {
             engine.on_all(|shard| async move { shard.tell_groups_of_topics() }).await?;
         }

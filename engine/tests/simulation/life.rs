@@ -9,7 +9,7 @@ use millrun_engine::disk::sim::Machine;
 use millrun_engine::{Engine, Error, Settings, Tuning, txn};
 
 use crate::model::Model;
-use crate::{Verdict, audit, work};
+use crate::{Verdict, audit, feeds, work};
 
 /// Each comes before the given step, or when the work is done if that is sooner.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,6 +27,8 @@ pub struct World {
     pub machine: Machine,
     pub crashes: u64,
     pub has_queues: bool,
+    /// Then they are all the work there is.
+    pub has_feeds: bool,
     model: Rc<RefCell<Model>>,
     dice: fastrand::Rng,
     now_ms: i64,
@@ -48,6 +50,7 @@ impl World {
             machine: Machine::new(seed),
             crashes: 0,
             has_queues: false,
+            has_feeds: false,
             model: Rc::default(),
             dice,
             now_ms: 1_800_000_000_000,
@@ -63,10 +66,8 @@ impl World {
     }
 
     pub fn any_ending(&mut self) -> Ending {
-        let reach = self
-            .dice
-            .choice([40, 150, if self.has_queues || self.model.borrow().transactions.is_some() { 500 } else { 300 }])
-            .unwrap();
+        let longest = if self.has_queues || self.model.borrow().transactions.is_some() { 500 } else { 300 };
+        let reach = self.dice.choice([40, 150, if self.has_feeds { 900 } else { longest }]).unwrap();
         let step = self.dice.u64(..reach);
         match self.dice.u8(..10) {
             0..5 => Ending::PowerCut(step),
@@ -84,10 +85,15 @@ impl World {
             Ending::Stop => {}
         });
         let (machine, dice, has_queues) = (self.machine.clone(), self.dice.fork(), self.has_queues);
+        let (has_feeds, squeeze) = (self.has_feeds, matches!(ending, Ending::Squeeze(_)));
         let outcome = self.run(async |started| {
             let life = started.map_err(|error| error.to_string())?;
-            audit::everything(&life).await?;
-            work::run(&life, dice, matches!(ending, Ending::Squeeze(_)), has_queues).await?;
+            if has_feeds {
+                feeds::run(&life, dice, squeeze).await?;
+            } else {
+                audit::everything(&life).await?;
+                work::run(&life, dice, squeeze, has_queues).await?;
+            }
             if ending == Ending::Stop { life.engine.stop().await.map_err(|error| error.to_string()) } else { Ok(()) }
         });
         // Once the machine has failed, so may any call. But nothing excuses a wrong answer, and those were fatal.
@@ -107,8 +113,12 @@ impl World {
 
     /// Starts without faults and checks everything.
     pub fn inspect(&mut self) -> Verdict {
+        let has_feeds = self.has_feeds;
         self.run(async |started| {
             let life = started.map_err(|error| error.to_string())?;
+            if has_feeds {
+                return feeds::audit(&life).await;
+            }
             audit::everything(&life).await?;
             if life.model.borrow().transactions.is_some() {
                 crate::transactions::finish(&life).await?;
@@ -186,7 +196,9 @@ impl World {
         };
         // Lives are an hour apart, and a transaction should be able to span them.
         let transactions = txn::Settings { timeout_max: Duration::MAX, ..txn::Settings::default() };
-        Settings { cores: (0..self.dice.usize(1..=4)).collect(), tuning, transactions, ..Settings::new("/data") }
+        let memory_bytes = if self.has_feeds { any([1 << 20, 8 << 20, 1 << 30]) } else { 1 << 30 };
+        let cores = (0..self.dice.usize(1..=4)).collect();
+        Settings { cores, memory_bytes, tuning, transactions, ..Settings::new("/data") }
     }
 }
 

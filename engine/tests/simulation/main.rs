@@ -4,6 +4,7 @@
 //! `MILLRUN_SEEDS=100000` runs more of them, and `MILLRUN_SEED=N` runs the one that failed.
 
 mod audit;
+mod feeds;
 mod life;
 mod model;
 mod queues;
@@ -69,6 +70,14 @@ fn no_confirmed_message_is_lost_with_priorities_expiry_and_dead_letters() {
 fn a_transaction_across_shards_is_all_or_nothing_with_its_offset() {
     for_each_seed(200, |world| {
         world.use_transactions();
+        crash_schedule(world)
+    });
+}
+
+#[test]
+fn each_record_of_a_feed_enters_each_matching_queue_exactly_once() {
+    for_each_seed(50, |world| {
+        world.has_feeds = true;
         crash_schedule(world)
     });
 }

@@ -17,6 +17,7 @@ pub struct Model {
     pub queues: crate::queues::Model,
     /// In a schedule that has them, they are the only work.
     pub transactions: Option<crate::transactions::Model>,
+    pub feeds: crate::feeds::Model,
     pub acknowledged: u64,
 }
 

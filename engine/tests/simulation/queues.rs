@@ -38,11 +38,11 @@ struct Sent {
     gone_from: Option<&'static str>,
 }
 
-fn id(life: &Life, name: &str) -> Option<QueueId> {
+pub fn id(life: &Life, name: &str) -> Option<QueueId> {
     Some(life.engine.catalog().topology.vhost("/")?.queue(name)?.id)
 }
 
-async fn ask<T>(
+pub async fn ask<T>(
     life: &Life,
     name: &str,
     command: impl FnOnce(millrun_engine::queue::Reply<T>) -> Command,

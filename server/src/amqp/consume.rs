@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use millrun_engine::access::Action;
 use millrun_engine::message::{Parts, Table, Value};
-use millrun_engine::queue::{CREDIT_BYTES, Command, ConsumerId, Delivery, Event, Place, StreamStart, Subscription};
-use millrun_engine::routing::{Queue, QueueId, QueueKind, age_ms};
+use millrun_engine::queue::{CREDIT_BYTES, Command, ConsumerId, Delivery, Event, Place, Subscription};
+use millrun_engine::routing::{Queue, QueueId, QueueKind};
 
 use super::channel::Channel;
 use super::codec::Method;
@@ -61,7 +61,7 @@ impl Channel {
             let own_timeout = integer(&queue, arguments, "x-consumer-timeout")?;
             let timeout_ms = acknowledges.then_some(timeout_ms(session, &queue, own_timeout)?);
             let is_stream = queue.kind == QueueKind::Stream;
-            let from = is_stream.then(|| self.stream_start(session, &queue, acknowledges, arguments)).transpose()?;
+            let from = is_stream.then(|| self.stream_view(session, &queue, acknowledges, arguments)).transpose()?;
             let (prefetch, shared_prefetch) = (self.prefetch, self.shared_prefetch.clone());
             let wish = Subscription { id, sink, acknowledges, exclusive, priority, prefetch, shared_prefetch, from };
             self.queues.insert(session.engine(), queue.id);
@@ -72,31 +72,6 @@ impl Channel {
         self.consumers.insert(id.number, consumer);
         self.consumer_tags.insert(tag.clone(), id.number);
         Ok(tag)
-    }
-
-    fn stream_start(&self, session: &Session, queue: &Queue, acks: bool, arguments: &Table) -> Outcome<StreamStart> {
-        const OFFSET: &str = "x-stream-offset";
-        if !acks {
-            return Err(not_for_streams("automatic acknowledgement", queue));
-        } else if self.has_shared_prefetch {
-            return Err(not_for_streams("global qos", queue));
-        } else if self.prefetch == 0 {
-            return PRECONDITION_FAILED
-                .refuse(format_args!("consumer prefetch count is not set for stream {}", title(queue)));
-        }
-        let Some(value) = arguments.get(OFFSET) else { return Ok(StreamStart::Next) };
-        let ms = |ms: u64| i64::try_from(ms).unwrap_or(i64::MAX);
-        let start = match (value, value.as_str()) {
-            (_, Some("first")) => Some(StreamStart::First),
-            (_, Some("last")) => Some(StreamStart::Last),
-            (_, Some("next")) => Some(StreamStart::Next),
-            (_, Some(age)) => {
-                age_ms(age.as_bytes()).map(|age| StreamStart::Time((session.engine().clock().wall() - ms(age)).max(0)))
-            }
-            (Value::Timestamp(seconds), _) => Some(StreamStart::Time(ms(seconds.saturating_mul(1000)))),
-            _ => value.as_integer().map(|offset| StreamStart::Offset(offset.max(0) as u64)),
-        };
-        start.ok_or_else(|| invalid(queue, OFFSET, format!("{{invalid_stream_offset_arg,{value}}}")))
     }
 
     pub async fn get(&mut self, session: &mut Session, queue: &[u8], acknowledges: bool) -> Outcome {
@@ -229,12 +204,12 @@ fn timeout_ms(session: &Session, queue: &Queue, own: Option<i64>) -> Outcome<i64
     }
 }
 
-fn integer(queue: &Queue, arguments: &Table, name: &str) -> Outcome<Option<i64>> {
+pub fn integer(queue: &Queue, arguments: &Table, name: &str) -> Outcome<Option<i64>> {
     let mistyped = |value: &Value| invalid(queue, name, format!("\"expected integer, got {}\"", value.kind().1));
     arguments.get(name).map(|value| value.as_integer().ok_or_else(|| mistyped(value))).transpose()
 }
 
-fn invalid(queue: &Queue, argument: &str, fault: String) -> Fault {
+pub fn invalid(queue: &Queue, argument: &str, fault: String) -> Fault {
     PRECONDITION_FAILED.fault(format_args!("invalid arg '{argument}' for {}: {fault}", title(queue)))
 }
 

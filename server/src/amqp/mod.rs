@@ -20,6 +20,7 @@ mod publish;
 mod reply_to;
 mod session;
 mod settle;
+mod stream;
 mod tx;
 mod unsettled;
 

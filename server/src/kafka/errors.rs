@@ -103,7 +103,7 @@ impl From<TopicError> for Refusal {
             TopicError::Name(_) => ResponseError::InvalidTopicException,
             TopicError::Exists(_) => ResponseError::TopicAlreadyExists,
             TopicError::Unknown => ResponseError::UnknownTopicOrPartition,
-            TopicError::TooFewPartitions(_) | TopicError::IsStream => ResponseError::InvalidPartitions,
+            TopicError::TooFewPartitions(_) => ResponseError::InvalidPartitions,
             TopicError::TooManyPartitions => ResponseError::PolicyViolation,
             TopicError::Config(_) => ResponseError::InvalidConfig,
         };

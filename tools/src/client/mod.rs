@@ -19,7 +19,7 @@ pub use cluster::{Cluster, EARLIEST, LATEST, Leader, Topic};
 pub use connection::{Connection, Pending, Receiver, Sender};
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
-pub use produce::{Outgoing, acknowledged, partition_for};
+pub use produce::{Outgoing, acknowledged};
 pub use reader::{Position, Reader};
 pub use sasl::{Mechanism, Security};
 pub use security::{Login, Trust};

@@ -157,8 +157,10 @@ pub fn run(Args { action, vhost, server }: Args, output: Output) -> Result<()> {
             let contents = queue.counts.map_or("all that it holds".into(), |Counts { messages, consumers, .. }| {
                 format!("{} messages and {consumers} consumers", units::count(messages))
             });
-            let noun = if queue.kind == "stream" { "stream and topic" } else { "queue" };
-            let what = format!("{noun} {}, with {contents}", escape(name.as_bytes()));
+            let what = match (&*queue.kind, escape(name.as_bytes())) {
+                ("stream", name) => format!("stream {name} and, if it created the topic, that too, with {contents}"),
+                (_, name) => format!("queue {name}, with {contents}"),
+            };
             destroy(queue, what, format!("{}?if-empty={if_empty}&if-unused={if_unused}", path(&name)), confirmation)
         }
     }

@@ -4,9 +4,13 @@
 //! between, and holds up no other queue by doing so. Messages are delivered without waiting for their commit; only
 //! their confirms wait.
 
+mod feeds;
+mod intake;
 mod letters;
+mod pump;
 mod storage;
 mod stream;
+mod tap;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeSet, VecDeque};
@@ -15,13 +19,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::{Mutex, Notify, oneshot};
 use tokio::task::spawn_local;
 
 use super::{Shard, Slot};
 use crate::Engine;
+use crate::log::LogId;
 use crate::message::Message;
-use crate::queue::{BATCH_BYTES, Command, Consumer, Refusal, Reply, Share, State};
+use crate::queue::{BATCH_BYTES, Command, Consumer, Parcel, Refusal, Reply, Share, State};
 use crate::routing::{Change, Queue, QueueId, QueueKind};
 
 /// The system's clock may be set meanwhile, so a timer never trusts it for longer than this.
@@ -44,6 +49,13 @@ pub(super) struct Queues {
     memory: Cell<usize>,
     /// How many queues have consumers, and so share that memory.
     consumed: Cell<usize>,
+    feeds: feeds::Feeds,
+    /// The logs whose ledgers have receipts.
+    receipted: RefCell<BTreeSet<LogId>>,
+    /// Tells streams' readers and feeds that topics or feeds have changed.
+    sources_changed: Notify,
+    /// Held while a topic's batches are decompressed for one of them.
+    expanding: Mutex<()>,
 }
 
 struct Host {
@@ -53,6 +65,8 @@ struct Host {
     slots: RefCell<Vec<(u8, Rc<Slot>)>>,
     readers: stream::Readers,
     inbox: RefCell<VecDeque<Input>>,
+    /// From feeds, in line for room.
+    parcels: RefCell<VecDeque<Parcel>>,
     is_running: Cell<bool>,
     is_forwarding: Cell<bool>,
     /// Why it takes no more commands.
@@ -82,6 +96,7 @@ impl Shard {
     pub(super) fn start_queues(self: &Rc<Self>) {
         self.queues.hosts.borrow().keys().for_each(|&queue| self.tell_queue(queue, Input::Look));
         spawn_local(self.clone().keep_queue_time());
+        self.start_feeds();
     }
 
     /// Makes a queue, or gives it new rules, if it is this shard's.
@@ -99,6 +114,7 @@ impl Shard {
                 slots,
                 readers,
                 inbox,
+                parcels: RefCell::default(),
                 is_running,
                 is_forwarding,
                 closed,
@@ -125,6 +141,7 @@ impl Shard {
         state.unsubscribe(|_| true, 0).into_iter().for_each(Consumer::end);
         state.unload();
         drop(state);
+        host.parcels.take().into_iter().for_each(|parcel| host.turn_away(parcel, why));
         host.readers.remove(|_| true).into_iter().for_each(Consumer::end);
         self.account(host);
     }
@@ -250,7 +267,14 @@ impl Shard {
 
     /// Lets a queue do all that it can, reading what it needs, and then stores and schedules what came of it.
     async fn drive(self: &Rc<Self>, host: &Rc<Host>, now_ms: i64) {
-        let step = || host.closed.get().map_or_else(|| host.state.borrow_mut().advance(now_ms), |_| None);
+        let step = || {
+            loop {
+                let needed = host.closed.get().map_or_else(|| host.state.borrow_mut().advance(now_ms), |_| None);
+                if needed.is_some() || !self.admit_parcel(host, now_ms) {
+                    return needed;
+                }
+            }
+        };
         while let Some(place) = step() {
             self.record_changes(host);
             self.forward_letters(host);
@@ -317,6 +341,7 @@ impl Shard {
 
     /// Called at each tick: queues that have gone quiet give back their memory, and empty ones their files.
     pub(super) fn tend_queues(self: &Rc<Self>) {
+        self.queues.hosts.borrow().values().for_each(|host| self.drop_stale_parcels(host));
         for host in self.queues.hosts.borrow().values().filter(|host| !host.is_running.get() && !host.is_active.take())
         {
             if host.memory.get() > 0 {

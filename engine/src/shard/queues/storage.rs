@@ -31,7 +31,7 @@ impl Host {
         self.slots.borrow_mut().push((level, slot.clone()));
     }
 
-    fn slot(&self, level: u8) -> Option<Rc<Slot>> {
+    pub(super) fn slot(&self, level: u8) -> Option<Rc<Slot>> {
         self.slots.borrow().iter().find(|(other, _)| *other == level).map(|(_, slot)| slot.clone())
     }
 }
@@ -77,7 +77,7 @@ impl Shard {
         if share.is_durable { self.after_commit(confirm) } else { confirm() }
     }
 
-    fn append_messages<'a>(
+    pub(super) fn append_messages<'a>(
         self: &Rc<Self>,
         host: &Host,
         level: u8,

@@ -1,4 +1,4 @@
-//! A stream is a topic with one partition. Consuming from it removes nothing: each consumer is a cursor of its own.
+//! A stream is a topic. Consuming from it removes nothing: each consumer is a cursor of its own.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
@@ -9,12 +9,12 @@ use rustc_hash::FxHashMap;
 use tokio::sync::Notify;
 
 use super::Host;
-use crate::batch::batches;
-use crate::log::LogId;
-use crate::message::Message;
-use crate::queue::{BATCH_BYTES, Command, Consumer, ConsumerId, Delivery, Place, Refusal, Status, StreamStart};
+use super::feeds::is_same;
+use super::tap::Tap;
+use crate::catalog::Topic;
+use crate::message::RecordView;
+use crate::queue::{BATCH_BYTES, Command, Consumer, ConsumerId, Delivery, Place, Refusal, Status, StreamView};
 use crate::shard::Shard;
-use crate::{ReadError, Seek, Want, Watch};
 
 struct Reader {
     consumer: Consumer,
@@ -46,12 +46,13 @@ impl Readers {
 
 impl Shard {
     pub(super) async fn command_stream(self: &Rc<Self>, host: &Rc<Host>, command: Command) {
-        let log = self.shared.catalog().stream_log(&host.state.borrow().queue);
-        let Some(log) = log else { return super::refuse(super::Input::Command(command), Refusal::NotFound) };
+        let topic = self.shared.catalog().stream_topic(&host.state.borrow().queue).cloned();
+        let Some(topic) = topic else { return super::refuse(super::Input::Command(command), Refusal::NotFound) };
         let readers = &host.readers;
         match command {
-            Command::Consume(subscription, reply) => {
-                let Some(offset) = self.stream_offset(log, subscription.from.unwrap_or(StreamStart::Next)).await else {
+            Command::Consume(mut subscription, reply) => {
+                let view = subscription.from.take().unwrap_or_default();
+                let Some(tap) = self.open_tap(&topic, &view).await else {
                     return drop(reply.send(Err(Refusal::Damaged)));
                 };
                 let (id, news) = (subscription.id, Rc::new(Notify::new()));
@@ -64,7 +65,7 @@ impl Shard {
                 let _ = reply.send(Ok(()));
                 let (shard, host) = (self.clone(), host.clone());
                 tokio::task::spawn_local(async move {
-                    shard.read_stream(&host.readers, id, &news, log, offset).await;
+                    shard.read_stream(&host.readers, id, &news, topic, &view, tap).await;
                     host.readers.remove(|other| other == id).into_iter().for_each(Consumer::end);
                 });
             }
@@ -87,9 +88,14 @@ impl Shard {
                 let _ = reply.send(Ok(()));
             }
             Command::Sync(reply) => drop(reply.send(Ok(()))),
-            Command::Inspect { reply, .. } => drop(reply.send(Ok(self.stream_status(host, log).await))),
+            Command::Inspect { reply, .. } => drop(reply.send(Ok(self.stream_status(host, &topic).await))),
             Command::Delete { if_unused, if_empty, reply } => {
-                self.delete_if(host, self.stream_status(host, log).await, if_unused, if_empty, reply).await;
+                let mut status = self.stream_status(host, &topic).await;
+                // A topic that outlasts its stream loses nothing.
+                if self.shared.catalog().own_topic(&host.state.borrow().queue).is_none() && !if_empty {
+                    status.ready = 0;
+                }
+                self.delete_if(host, status, if_unused, if_empty, reply).await;
             }
             Command::Get(..) | Command::Purge(_) | Command::Survey { .. } => {
                 super::refuse(super::Input::Command(command), Refusal::IsStream)
@@ -97,86 +103,74 @@ impl Shard {
         }
     }
 
-    async fn stream_status(&self, host: &Host, log: LogId) -> Status {
-        let found = self.engine().status(vec![log]).await.ok().and_then(|mut found| found.pop()?.ok());
-        let (bounds, bytes) = found.map(|found| (found.bounds, found.size_bytes)).unwrap_or_default();
+    async fn stream_status(&self, host: &Host, topic: &Topic) -> Status {
+        let mut status = Status::default();
+        for found in self.engine().status(topic.logs.clone()).await.into_iter().flatten().flatten() {
+            status.entered += found.bounds.end;
+            status.left += found.bounds.start;
+            status.bytes += found.size_bytes;
+        }
         let readers = host.readers.all.borrow();
         let unacknowledged = readers.values().map(|reader| reader.unacknowledged.len() as u64).sum();
-        let (ready, consumers) = (bounds.end - bounds.start, readers.len() as u32);
-        Status { ready, unacknowledged, bytes, consumers, entered: bounds.end, left: bounds.start, oldest_ms: None }
+        Status { ready: status.entered - status.left, unacknowledged, consumers: readers.len() as u32, ..status }
     }
 
-    async fn stream_offset(&self, log: LogId, from: StreamStart) -> Option<u64> {
-        let bounds = self.engine().status(vec![log]).await.ok()?.pop()?.ok()?.bounds;
-        let offset = match from {
-            StreamStart::First => bounds.start,
-            StreamStart::Next => bounds.end,
-            StreamStart::Last => bounds.end.saturating_sub(1),
-            StreamStart::Offset(offset) => offset,
-            StreamStart::Time(ms) => {
-                let found = self.engine().seek(vec![(log, Seek::Time(ms))]).await.ok()?.pop()?.ok()?;
-                found.map_or(bounds.end, |found| found.offset)
-            }
-        };
-        Some(offset.clamp(bounds.start, bounds.end))
+    async fn open_tap(&self, topic: &Topic, view: &StreamView) -> Option<Tap> {
+        let mut cursors = Vec::new();
+        for (partition, &log) in (0..).zip(&topic.logs).filter(|(at, _)| view.partition.is_none_or(|only| only == *at))
+        {
+            cursors.push(self.open_cursor(partition, log, view.start).await.ok()?);
+        }
+        Some(Tap::new(cursors, BATCH_BYTES))
     }
 
-    /// Feeds one consumer until it is gone or the stream cannot be read.
+    /// Serves one consumer until it is gone or the stream cannot be read.
     async fn read_stream(
         &self,
         readers: &Readers,
         id: ConsumerId,
         news: &Notify,
-        log: LogId,
-        mut offset: u64,
+        mut topic: Arc<Topic>,
+        view: &StreamView,
+        mut tap: Tap,
     ) -> Option<()> {
         loop {
-            let (want, watch) = (
-                Want { log, offset, max_bytes: BATCH_BYTES as u64, isolation: crate::log::Isolation::Committed },
-                Watch::new(1),
-            );
-            let bytes = match self.engine().read(vec![want], u64::MAX, Some(Arc::clone(&watch))).await.ok()?.pop()? {
-                // Retention has overtaken it.
-                Err(ReadError::OutOfRange(bounds)) if offset < bounds.start => {
-                    offset = bounds.start;
+            let is_gone = async {
+                while readers.with(id, |_| ()).is_some() {
+                    news.notified().await;
+                }
+            };
+            let page = tokio::select! {
+                biased;
+                () = is_gone => return None,
+                () = self.outlive(|now| is_same(now.topic_by_id(topic.id), Some(&topic))) => None,
+                page = tap.next(self) => Some(page.ok()?),
+            };
+            let Some(page) = page else {
+                topic = self.shared.catalog().topic_by_id(topic.id)?.clone();
+                if view.partition.is_none() {
+                    tap.widen(&topic);
+                }
+                continue;
+            };
+            let partition = (topic.logs.len() > 1).then_some(page.partition);
+            for record in page.records() {
+                let record = record.ok()?;
+                tokio::task::consume_budget().await;
+                if view.filter.as_ref().is_some_and(|filter| !filter.passes(&record)) {
                     continue;
                 }
-                fetched => fetched.ok()?.into_bytes(),
-            };
-            while bytes.is_empty() {
-                readers.with(id, |_| ())?;
-                tokio::select! {
-                    biased;
-                    () = watch.wait() => break,
-                    () = news.notified() => {}
+                while !readers.with(id, |reader| reader.consumer.claim())? {
+                    readers.with(id, |reader| reader.consumer.flush());
+                    news.notified().await;
                 }
-            }
-            drop(watch);
-            let mut scratch = Vec::new();
-            for batch in batches(&bytes) {
-                let batch = batch.ok()?;
-                for record in batch
-                    .records(&mut scratch)
-                    .ok()?
-                    .filter(|record| record.as_ref().is_ok_and(|record| record.offset >= offset))
-                {
-                    let record = record.ok()?;
-                    while !readers.with(id, |reader| reader.consumer.claim())? {
-                        readers.with(id, |reader| reader.consumer.flush());
-                        news.notified().await;
-                    }
-                    let message = Message::of_topic_record(&record, record.offset);
-                    readers.with(id, |reader| {
-                        let number = readers.deliveries.replace(readers.deliveries.get() + 1);
-                        reader.unacknowledged.insert(number);
-                        reader.consumer.push(Delivery {
-                            place: Place { level: 0, offset: number },
-                            redelivered: false,
-                            message,
-                        });
-                    });
-                }
-                offset = batch.header.end_offset();
+                let message = RecordView::new(&record).to_message(partition);
+                readers.with(id, |reader| {
+                    let number = readers.deliveries.replace(readers.deliveries.get() + 1);
+                    reader.unacknowledged.insert(number);
+                    let place = Place { level: 0, offset: number };
+                    reader.consumer.push(Delivery { place, redelivered: false, message });
+                });
             }
             readers.with(id, |reader| reader.consumer.flush())?;
         }

@@ -92,9 +92,9 @@ pub(in crate::http) async fn lag(
 
 fn describe(site: &Site, topology: &Topology, (queue, status): Inspected) -> report::Queue {
     let policy = queue.policy.as_ref().and_then(|name| topology.vhost(&queue.vhost)?.policy(name));
-    let (entering, leaving) = match site.engine().catalog().stream_log(&queue) {
-        Some(log) if queue.kind == QueueKind::Stream => (site.rates().produced(log), 0.0),
-        _ => site.rates().of_queue(queue.id),
+    let (entering, leaving) = match site.engine().catalog().stream_topic(&queue) {
+        Some(topic) => (topic.logs.iter().map(|&log| site.rates().produced(log)).sum(), 0.0),
+        None => site.rates().of_queue(queue.id),
     };
     report::Queue {
         name: queue.name.to_string(),

@@ -101,6 +101,8 @@ impl<'a> Consumer<'a> {
         if let Some(delivery_tag) = last_tag {
             self.connection.sender.put(Method::BasicAck { delivery_tag, multiple: true });
             self.received += messages;
+            run.delivered.set(self.received / u64::from(run.load.fan_out));
+            run.progress.notify_one();
             run.phase.read.add(now, messages, bytes, 0);
             if !run.follows_tail {
                 run.phase.spend(bytes);

@@ -6,6 +6,7 @@ mod bodies;
 mod consumer;
 mod departures;
 mod plan;
+mod producer;
 mod publisher;
 mod routes;
 mod rpc;
@@ -16,10 +17,12 @@ use std::time::{Duration, Instant};
 use millrun_engine::message::Table;
 use millrun_server::amqp::codec::Method;
 pub use plan::{QueueArgs, QueueLoad};
+use tokio::sync::Notify;
 
 use self::bodies::Bodies;
 use self::consumer::Consumer;
 use self::departures::Departures;
+use self::producer::Producer;
 use self::publisher::Publisher;
 use super::Made;
 use super::args::{Args, Workload};
@@ -40,6 +43,9 @@ struct Run<'a> {
     departures: Departures,
     /// How many messages have been published, in this phase and before.
     sent: &'a Cell<u64>,
+    /// How many of them have been delivered, and news of that.
+    delivered: Cell<u64>,
+    progress: Notify,
     /// Whether the consumer runs beside the publisher.
     follows_tail: bool,
 }
@@ -47,6 +53,8 @@ struct Run<'a> {
 struct Traffic<'a> {
     load: &'a QueueLoad,
     publisher: Publisher<'a>,
+    /// Sends the messages in the publisher's place.
+    producer: Option<Producer<'a>>,
     consumer: Consumer<'a>,
     sent: &'a Cell<u64>,
 }
@@ -70,7 +78,11 @@ pub(super) async fn measure(args: &Args, load: &QueueLoad, name: &str, made: &mu
     declare(&mut publisher.connection, &queues, load).await?;
     routes::bind(&mut publisher.connection, name, &queues, load).await?;
     let consumer = Consumer::open(&url, &queues, &bodies, load).await?;
-    let mut traffic = Traffic { load, publisher, consumer, sent: &sent };
+    let producer = match load.via_topic {
+        true => Some(Producer::open(&broker.kafka, name, routes::keys(&queues, load), &bodies).await?),
+        false => None,
+    };
+    let mut traffic = Traffic { load, publisher, producer, consumer, sent: &sent };
 
     if !args.warmup.is_zero() {
         traffic.consumer.subscribe().await?;
@@ -141,7 +153,8 @@ impl<'a> Traffic<'a> {
     fn begin(&self, label: &'static str, duration: Duration, bytes: u64, follows_tail: bool) -> Run<'a> {
         let (phase, load, sent) = (Phase::begin(label, duration, bytes), self.load, self.sent);
         let departures = Departures::new(phase.start, sent.get(), load.rate);
-        Run { load, phase, duration, departures, sent, follows_tail }
+        let (delivered, progress) = (sent.clone(), Notify::new());
+        Run { load, phase, duration, departures, sent, delivered, progress, follows_tail }
     }
 
     /// The serial number at which a phase that starts now must stop.
@@ -152,7 +165,13 @@ impl<'a> Traffic<'a> {
     /// Publishes and consumes at once.
     async fn flow(&mut self, label: &'static str, duration: Duration) -> Result<(Option<Flow>, Option<Flow>)> {
         let (run, end) = (self.begin(label, duration, self.load.bytes, true), self.end());
-        run.phase.show(self.consumer.run(&run, self.publisher.run(&run, end))).await?;
+        let send = async {
+            match &mut self.producer {
+                Some(producer) => producer.run(&run, end).await,
+                None => self.publisher.run(&run, end).await,
+            }
+        };
+        run.phase.show(self.consumer.run(&run, send)).await?;
         Ok((run.phase.written.since(run.phase.start), run.phase.read.since(run.phase.start)))
     }
 

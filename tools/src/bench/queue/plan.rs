@@ -27,6 +27,9 @@ pub struct QueueArgs {
     /// routed: the queues that each message reaches [default: 5]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     pub fan_out: Option<u32>,
+    /// queue, routed: a Kafka producer writes the messages to a topic, which feeds the exchange
+    #[arg(long)]
+    pub via_topic: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, ValueEnum)]
@@ -45,6 +48,7 @@ pub struct QueueLoad {
     /// None for the default exchange.
     pub bindings: Option<u32>,
     pub fan_out: u32,
+    pub via_topic: bool,
     pub in_flight: u32,
     pub rate: Option<u64>,
     pub bytes: u64,
@@ -77,6 +81,8 @@ impl QueueLoad {
             flags.queue_type.is_some() || flags.queues.is_some() || args.in_flight.is_some() || rate.is_some();
         refuse(is_rpc && has_flow, "rpc takes no --queue-type, --queues, --in-flight or --rate")?;
         refuse(!is_routed && flags.bindings.or(flags.fan_out).is_some(), "--bindings and --fan-out are for routed")?;
+        let is_unfed = is_backlog || is_rpc || rate.is_some() || args.amqp.is_some();
+        refuse(flags.via_topic && is_unfed, "--via-topic is for queue and routed, without --amqp or --rate")?;
         let (queues, fan_out) = if is_routed { (100, 5) } else { (1, 1) };
         let (queues, fan_out) = (flags.queues.unwrap_or(queues), flags.fan_out.unwrap_or(fan_out));
         let bindings = flags.bindings.or(is_routed.then_some(1000));
@@ -90,6 +96,7 @@ impl QueueLoad {
             queues,
             bindings,
             fan_out,
+            via_topic: flags.via_topic,
             in_flight: args.in_flight.unwrap_or(if is_rpc { 1 } else { 2000 }),
             rate,
             bytes: bytes.unwrap_or(if is_backlog { 16 << 30 } else { 4 << 30 }),

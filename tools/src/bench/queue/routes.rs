@@ -4,6 +4,7 @@
 //! queue owes it. The exchange's bindings come in routes of `fan_out`, and a message's key matches one whole route.
 
 use bytes::BytesMut;
+use millrun_engine::message::Table;
 use millrun_server::amqp::codec::Method;
 
 use super::plan::QueueLoad;
@@ -13,33 +14,44 @@ use crate::failure::Result;
 /// At least this many different keys are sent, so that a broker cannot just remember a few answers.
 const KEYS_MIN: u32 = 20_000;
 
-/// `basic.publish` for each message in turn, round and round.
+/// The routing key of each message in turn, round and round.
+pub fn keys(queues: &[String], load: &QueueLoad) -> Vec<String> {
+    let Some(bindings) = load.bindings else { return queues.to_vec() };
+    let routes = bindings / load.fan_out;
+    (0..KEYS_MIN.next_multiple_of(routes)).map(|n| key(n % routes, n / routes)).collect()
+}
+
+/// `basic.publish` for each of those.
 pub fn publishes(exchange: &str, queues: &[String], load: &QueueLoad) -> Vec<BytesMut> {
-    let publish = |exchange: &str, key: &str| {
-        let (exchange, routing_key, mut frame) = (exchange.as_bytes(), key.as_bytes(), BytesMut::new());
+    let exchange = load.bindings.map_or("", |_| exchange).as_bytes();
+    let publish = |key: &String| {
+        let (routing_key, mut frame) = (key.as_bytes(), BytesMut::new());
         Method::BasicPublish { exchange, routing_key, mandatory: false, immediate: false }.put(&mut frame, CHANNEL);
         frame
     };
-    let Some(bindings) = load.bindings else { return queues.iter().map(|queue| publish("", queue)).collect() };
-    let routes = bindings / load.fan_out;
-    (0..KEYS_MIN.next_multiple_of(routes)).map(|n| publish(exchange, &key(n % routes, n / routes))).collect()
+    keys(queues, load).iter().map(publish).collect()
 }
 
-/// Declares the exchange, if the load has one, and binds the queues to it.
+/// Declares the exchange, if the load has one, and binds the queues to it. Any topic that feeds it has its name.
 pub async fn bind(connection: &mut Connection, exchange: &str, queues: &[String], load: &QueueLoad) -> Result<()> {
-    let (Some(bindings), exchange) = (load.bindings, exchange.as_bytes()) else { return Ok(()) };
+    let (kind, patterns) = match load.bindings {
+        Some(bindings) => ("topic", (0..bindings).map(|n| pattern(n / load.fan_out, n % load.fan_out)).collect()),
+        None if load.via_topic => ("direct", queues.to_vec()),
+        None => return Ok(()),
+    };
+    let arguments = Table::from_iter(load.via_topic.then(|| ("x-source-topic", exchange.into()))).to_bytes();
+    let exchange = exchange.as_bytes();
     let declare = Method::ExchangeDeclare {
         exchange,
-        kind: b"topic",
+        kind: kind.as_bytes(),
         passive: false,
         durable: true,
         auto_delete: false,
         internal: false,
         no_wait: false,
-        arguments: &[],
+        arguments: &arguments,
     };
     connection.call(declare).await?;
-    let patterns: Vec<_> = (0..bindings).map(|n| pattern(n / load.fan_out, n % load.fan_out)).collect();
     let binds = patterns.iter().zip(queues.iter().cycle()).map(|(pattern, queue)| Method::QueueBind {
         queue: queue.as_bytes(),
         exchange,

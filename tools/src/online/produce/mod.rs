@@ -15,13 +15,14 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use millrun_engine::batch::{Builder, Codec, HEADER_BYTES, Producer};
+use millrun_engine::catalog::partition_for;
 use serde::Serialize;
 use tokio::sync::{Notify, mpsc};
 
 use super::routing::Vhost;
 use super::target::Target;
 use super::{Server, Span, block_on};
-use crate::client::{Connection, Outgoing, acknowledged, partition_for};
+use crate::client::{Connection, Outgoing, acknowledged};
 use crate::failure::Result;
 use crate::lines::Lines;
 use crate::output::Output;
