@@ -32,7 +32,13 @@ fn rabbitmqs_export_is_imported_however_it_was_saved_and_comes_back_the_same() {
     assert_eq!(column(&broker, "/api/topics", "name"), json!(["audit"]));
 
     let (other, ours) = (Broker::start(), get(&broker, "/api/definitions"));
-    expect(&other, [("POST /definitions", ours.clone(), 204)]);
+    let from_rabbitmqctl = json!({
+        "exchanges": [{ "vhost": "/", "name": "amq.rabbitmq.log", "type": "topic" }],
+        "parameters": [{ "vhost": "/", "component": "vhost-limits", "name": "limits", "value": [] }],
+    });
+    for (file, status) in [(ours.clone(), 204), (from_rabbitmqctl, 204), (Value::Null, 400)] {
+        expect(&other, [("POST /definitions", file, status)]);
+    }
     assert_eq!(get(&other, "/api/definitions"), ours);
 }
 

@@ -53,6 +53,8 @@ fn is_stock(part: &str, value: &Value) -> bool {
     match part {
         "users" => value["name"] == "guest",
         "permissions" => value["user"] == "guest",
+        "parameters" => is_blank(&value["value"]),
+        "exchanges" => value["name"].as_str().is_some_and(|name| name.starts_with("amq.rabbitmq.")),
         "global_parameters" => {
             is_blank(&value["value"]) || value["name"] == "internal_cluster_id" || value["name"] == "cluster_name"
         }
@@ -115,6 +117,9 @@ pub(super) struct Plan {
 impl Plan {
     /// `only` is the virtual host that the path names, if it does.
     pub fn read(Fields(mut file): Fields, only: Option<Arc<str>>, skip: &str) -> Result<Self, Refusal> {
+        if file.is_empty() {
+            return Err(Refusal::bad("the file is empty; did the export fail?"));
+        }
         let mut plan = Self::default();
         for part in skip.split(',').filter(|part| !part.is_empty()) {
             let parts = Vec::from_iter(FOREIGN_SECTIONS.iter().chain(&FOREIGN_SETTINGS).map(|known| known.0));
@@ -168,7 +173,8 @@ impl Plan {
     }
 
     fn section(&mut self, file: &mut Object, section: &str, read: impl Fn(Fields) -> Result<Change, Refusal>) {
-        for (index, entry) in self.entries(file, section).into_iter().enumerate() {
+        let entries = self.entries(file, section).into_iter().enumerate();
+        for (index, entry) in entries.filter(|(_, entry)| !is_stock(section, entry)) {
             let subject = format!("{section}[{index}] {}", label(&entry));
             let Value::Object(entry) = entry else {
                 self.problems.add(&subject, "expected an object");
