@@ -2,6 +2,9 @@
 //!
 //! A subcommand is an `Args` struct and a `run(args, output)` that returns [`failure::Result`].
 
+// The comments on arguments are the text of `--help`, where brackets mean that something is optional.
+#![allow(rustdoc::broken_intra_doc_links)]
+
 pub mod bench;
 pub mod client;
 pub mod config;

@@ -44,7 +44,7 @@ impl Lines {
 
         let mut line = &self.line[..];
         if self.number == 1 {
-            ensure!(!is_utf16(line), "{name}: the text is UTF-16\nConvert it first: iconv -f UTF-16 -t UTF-8");
+            ensure!(!is_utf16(line), "{name}: the text is UTF-16. Convert it first: iconv -f UTF-16 -t UTF-8");
             line = line.strip_prefix(MARK).unwrap_or(line);
         }
         if line.is_empty() {

@@ -102,3 +102,60 @@ fn completions(shell: clap_complete::Shell, output: Output) -> Result<()> {
     clap_complete::generate(shell, &mut Cli::command(), "millrun", &mut script);
     output.print(&String::from_utf8_lossy(&script), |out| out.write_all(&script))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The command in a line of examples, without what a shell would take and any remark after it.
+    fn words(line: &str) -> Option<Vec<&str>> {
+        let command = line[line.find("millrun ")?..].split("  ").next()?;
+        let (mut words, mut is_quoted) = (Vec::new(), true);
+        for piece in command.split(['\'', '"']) {
+            is_quoted = !is_quoted;
+            if is_quoted {
+                words.push(piece);
+                continue;
+            }
+            let own = piece.split(['|', '<', '>', ')']).next()?;
+            words.extend(own.split_whitespace());
+            if own != piece {
+                break;
+            }
+        }
+        Some(words)
+    }
+
+    #[test]
+    fn every_help_opens_with_examples_that_parse() {
+        let mut commands = vec![Cli::command()];
+        while let Some(mut command) = commands.pop() {
+            commands.extend(command.get_subcommands().cloned());
+            let examples = command.get_before_help().map(ToString::to_string).unwrap_or_default();
+            assert!(command.render_long_help().to_string().starts_with("Examples:\n"), "{command}");
+            let examples = Vec::from_iter(examples.lines().filter(|line| line.starts_with("  ")).filter_map(words));
+            assert!(!examples.is_empty(), "{command}");
+            for example in examples {
+                let error = Cli::try_parse_from(&example).err().filter(clap::Error::use_stderr);
+                assert!(error.is_none(), "{example:?}: {error:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn the_manual_has_a_row_for_every_setting_and_no_other() {
+        let rows = include_str!("../../docs/configuration.md").lines().filter(|line| line.starts_with("| `"));
+        let mut named =
+            Vec::from_iter(rows.flat_map(|row| row.split('|').nth(1).unwrap().split('`').skip(1).step_by(2)));
+        let cli = Cli::command();
+        let flags = cli.find_subcommand("serve").unwrap().get_arguments().filter(|flag| flag.get_id() != "config");
+        let mut settings = Vec::from_iter(flags.map(|flag| {
+            let name = flag.get_long().unwrap();
+            assert_eq!(flag.get_env().unwrap(), &*format!("MILLRUN_{}", name.replace('-', "_").to_uppercase()));
+            name
+        }));
+        named.sort_unstable();
+        settings.sort_unstable();
+        assert_eq!(named, settings);
+    }
+}

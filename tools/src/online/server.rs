@@ -134,7 +134,7 @@ impl Server {
                 true => "--tls-ca names the certificates to trust, and --server must use a name that the broker's has.",
                 false => "Is `millrun serve` running there? --server names its HTTP address, with https:// for TLS.",
             };
-            Failure::Unreachable(format!("{origin}: no answer: {cause}\n{advice}"))
+            Failure::Unreachable(format!("{origin}: no answer: {cause}. {advice}"))
         })?;
         let is_challenged = response.headers().contains_key("WWW-Authenticate");
         let (status, mut body) = (response.status(), BufReader::new(response.into_body().into_reader()));

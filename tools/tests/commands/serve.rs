@@ -25,15 +25,33 @@ fn flags_win_over_variables_which_win_over_the_file_however_it_was_saved() {
 fn a_bad_config_file_is_refused_with_the_cause() {
     let place = directory();
     for (text, cause) in [
-        (&b"memroy = \"1GiB\""[..], "bad.toml: there is no setting `memroy`"),
+        (&b"memroy = \"1GiB\""[..], "bad.toml: there is no setting `memroy`. Did you mean `memory`?"),
         (b"memory = \"lots\"", "bad.toml: invalid value 'lots'"),
-        (b"memory = ", "line 1"),
+        (b"io = \"fast\"", "expected one of auto, io_uring, threads"),
+        (b"data_dir = \"a\"\ndata-dir = \"b\"", "the same setting"),
+        (b"\r\nmemory = 2GiB", "line 2"),
         (b"\xff\xfem\0", "UTF-8"),
     ] {
         std::fs::write(place.path().join("bad.toml"), text).unwrap();
         let mut serve = millrun("serve --kafka 127.0.0.1:0 --amqp 127.0.0.1:0 --http 127.0.0.1:0 --config bad.toml");
-        Outcome::of(serve.current_dir(&place), b"").fails(2, cause);
+        fails_in_one_line(Outcome::of(serve.current_dir(&place), b""), 2, cause);
     }
+}
+
+#[test]
+fn a_taken_port_or_directory_is_named_with_the_remedy() {
+    let (broker, place) = (Broker::start(), directory());
+    let [http, data] = ["http", "data_dir"].map(|name| broker.ready[name].as_str().unwrap());
+    for (http, data, remedy) in [(http, "other", "with --http"), ("127.0.0.1:0", data, "another --data-dir")] {
+        let mut serve = millrun(&format!("serve --kafka 127.0.0.1:0 --amqp 127.0.0.1:0 --http {http} --data-dir"));
+        fails_in_one_line(Outcome::of(serve.arg(data).current_dir(&place), b""), 1, remedy);
+    }
+}
+
+#[track_caller]
+fn fails_in_one_line(outcome: Outcome, status: i32, words: &str) {
+    assert_eq!(outcome.err.lines().count(), 1, "{}", outcome.err);
+    outcome.fails(status, words);
 }
 
 #[test]
@@ -41,7 +59,7 @@ fn a_signal_ends_the_broker_cleanly_and_then_it_is_unreachable() {
     let mut broker = Broker::start();
     kill_process(Pid::from_child(&broker.process.0), Signal::TERM).unwrap();
     assert!(broker.process.0.wait().unwrap().success());
-    broker.run("lag").fails(3, "millrun serve");
+    fails_in_one_line(broker.run("lag"), 3, "millrun serve");
 }
 
 #[test]

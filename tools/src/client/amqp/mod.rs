@@ -17,7 +17,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("{address}: could not connect: {cause}\nIs an AMQP broker listening there?")]
+    #[error("{address}: could not connect: {cause}. Is an AMQP broker listening there?")]
     Unreachable { address: String, cause: std::io::Error },
     #[error("the connection to the broker was lost: {0}")]
     Lost(std::io::Error),
