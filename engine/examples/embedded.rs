@@ -1,8 +1,5 @@
-//! The engine as a durable log inside a program. Each run appends its arguments and prints all that the log holds.
-//!
-//! ```sh
-//! cargo run -p millrun-engine --example embedded -- /var/tmp/notes first second
-//! ```
+//! The engine as a durable log inside a program. Each run appends its arguments and prints all that the log holds:
+//! `cargo run -p millrun-engine --example embedded -- /var/tmp/notes first second`
 
 use std::error::Error;
 use std::path::Path;
