@@ -26,22 +26,6 @@
       <artifactId>kafka-streams</artifactId>
       <version>${kafka.version}</version>
     </dependency>
-    <dependency>
-      <groupId>org.apache.kafka</groupId>
-      <artifactId>connect-runtime</artifactId>
-      <version>${kafka.version}</version>
-    </dependency>
-    <dependency>
-      <groupId>org.apache.kafka</groupId>
-      <artifactId>connect-json</artifactId>
-      <version>${kafka.version}</version>
-    </dependency>
-    <!-- The newest that Maven offers. It uses only Connect's public API. -->
-    <dependency>
-      <groupId>org.apache.kafka</groupId>
-      <artifactId>connect-file</artifactId>
-      <version>4.3.1</version>
-    </dependency>
     <!-- Kafka's poms leave out the logging backend that its tarball ships. -->
     <dependency>
       <groupId>org.apache.logging.log4j</groupId>

@@ -15,11 +15,12 @@ class RunningBroker:
 
 
 class RabbitMQ(Owned):
-    def __init__(self, data: Path) -> None:
+    def __init__(self, data: Path, http_port: int | None = None) -> None:
         # Erlang takes two more ports, which must be below the ephemeral range too.
         port = free_port(range(10000, 12000), also=(20000, 20001))
         self.amqp_url = amqp_url(port)
-        super().__init__(port, data, [ROOT / "benches/peers/rabbitmq", data, str(port)])
+        ports = [str(each) for each in (port, http_port) if each]
+        super().__init__(port, data, [ROOT / "benches/peers/rabbitmq", data, *ports])
 
     def kill(self) -> None:
         """Kills the node, and so lets the script stop epmd."""
