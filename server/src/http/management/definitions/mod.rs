@@ -1,6 +1,6 @@
 //! `/api/definitions`: virtual hosts, policies, exchanges, queues and bindings as one file, in RabbitMQ's format.
 //!
-//! An import is made whole or not at all, and adds to what is there. Monitors may export, and administrators import.
+//! An import is made whole or not at all, and adds to what is there.
 
 mod export;
 mod plan;
@@ -11,7 +11,7 @@ use axum::extract::{DefaultBodyLimit, FromRequest, Path, Query, Request, State};
 use axum::http::StatusCode;
 use axum::routing::get;
 use axum::{Extension, Json, Router};
-use millrun_engine::access::{Action, Caller, Resource};
+use millrun_engine::access::Caller;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::Mutex;
@@ -36,7 +36,6 @@ async fn show(
     Extension(caller): Extension<Caller>,
     Path(scope): Path<Scope>,
 ) -> Reply<Value> {
-    caller.check(Action::See, Resource::Broker)?;
     let topology = site.topology();
     // Unlike its other paths, RabbitMQ answers a missing virtual host here with 400.
     let vhosts = scope.vhosts(&caller, &topology).map_err(|refusal| Refusal::bad(refusal.1))?;
@@ -60,7 +59,6 @@ async fn import(
     Query(options): Query<Options>,
     request: Request,
 ) -> Outcome {
-    caller.check(Action::Configure, Resource::Broker)?;
     scope.vhosts(&caller, &site.topology())?;
     let _turn = TURN.lock().await;
     let file = Fields::from_request(request, &()).await?;
