@@ -1,8 +1,11 @@
 """Kafka Connect in distributed mode, with the settings that docs/migrating.md gives."""
 
 import json
+import os
 from contextlib import ExitStack
 from urllib.request import ProxyHandler, Request, build_opener
+
+import pytest
 
 from harness.broker import free_port, unique
 from harness.manual import Manual
@@ -12,7 +15,7 @@ CONNECT = "org.apache.kafka.connect"
 
 
 class Worker(Process):
-    def __init__(self, broker, cluster, home):
+    def __init__(self, broker, cluster, home, exactly_once):
         self.url = f"http://127.0.0.1:{(port := free_port())}"
         settings = {
             "bootstrap.servers": broker.address,
@@ -20,6 +23,8 @@ class Worker(Process):
             "listeners": self.url,
             "plugin.discovery": "service_load",
             "offset.flush.interval.ms": 500,
+            "exactly.once.source.support": exactly_once,
+            "consumer.isolation.level": "read_committed",
             "scheduled.rebalance.max.delay.ms": 0,
         }
         for part in ("key", "value"):
@@ -44,7 +49,10 @@ class Worker(Process):
             return None
 
 
-def test_a_second_worker_takes_over_the_connectors_where_the_first_stopped(broker, tmp_path):
+@pytest.mark.parametrize("exactly_once", ["enabled", "disabled"])
+def test_a_second_worker_takes_over_where_the_first_stopped(broker, tmp_path, exactly_once):
+    if exactly_once == "disabled" and not os.environ.get("MILLRUN_MIGRATE"):
+        pytest.skip("needs MILLRUN_MIGRATE=1")
     cluster, topic = unique("connect"), broker.create_topic()
     source, sink, lines = tmp_path / "in", tmp_path / "out", []
     connectors = {
@@ -61,7 +69,7 @@ def test_a_second_worker_takes_over_the_connectors_where_the_first_stopped(broke
         assert sink.read_text().splitlines() == lines
 
     with ExitStack() as stack:
-        first, second = (Worker(broker, cluster, tmp_path) for _ in range(2))
+        first, second = (Worker(broker, cluster, tmp_path, exactly_once) for _ in range(2))
         for worker in (first, second):
             stack.callback(lambda it=worker: (it.kill(), print(it.complaints())))
         for worker in (first, second):

@@ -55,13 +55,20 @@ def kafka_cluster(stack, monkeypatch, data):
     return cluster
 
 
-def write(broker, topic, numbers):
-    producer = Producer(broker.settings | {"enable.idempotence": True, "compression.type": "zstd"})
+def write(broker, topic, numbers, end_transaction=None):
+    settings = {"enable.idempotence": True, "compression.type": "zstd"}
+    settings |= {"transactional.id": topic} if end_transaction else {}
+    producer = Producer(broker.settings | settings)
+    if end_transaction:
+        producer.init_transactions(PATIENCE_SECONDS)
+        producer.begin_transaction()
     for number in numbers:
         for partition in PARTITIONS:
             fields = {"key": str(number), "headers": {"n": str(number)}, "partition": partition}
             producer.produce(topic, f"order {number}", **fields)
     assert producer.flush(PATIENCE_SECONDS) == 0
+    if end_transaction:
+        end_transaction(producer, PATIENCE_SECONDS)
 
 
 def read(broker, topic, until, reset):
@@ -86,7 +93,9 @@ def read(broker, topic, until, reset):
 
 def mirror(stack, home, old, new, copies, lose_old=False):
     topic = old.create_topic(len(PARTITIONS), CONFIG)
-    write(old, topic, range(BEFORE))
+    write(old, topic, range(BEFORE // 4))
+    for end in (Producer.abort_transaction, Producer.commit_transaction):
+        write(old, topic, range(BEFORE // 4, BEFORE), end)
     trims = [TopicPartition(topic, partition, DELETED) for partition in PARTITIONS]
     for trimmed in old.admin.delete_records(trims).values():
         trimmed.result()
@@ -115,6 +124,7 @@ def mirror(stack, home, old, new, copies, lose_old=False):
 
     def is_complete():
         report = manual.run("Check the records")
+        print(report)
         ends = re.findall(rf"^{topic}:(\d+):(\d+)$", report, re.MULTILINE)
         lasts = re.findall(rf'"partition":(\d+),"topic":"{topic}".*"offset":(\d+)', report)
         lasts = {partition: int(last) + 1 for partition, last in lasts}
@@ -126,10 +136,8 @@ def mirror(stack, home, old, new, copies, lose_old=False):
 
     wait_for("the check to show a complete copy", is_complete)
     wait_for("the group's offsets to be copied", has_moved)
-    assert set(old.admin.list_topics(timeout=PATIENCE_SECONDS).topics) <= {
-        topic,
-        "__consumer_offsets",
-    }
+    on_old = old.admin.list_topics(timeout=PATIENCE_SECONDS).topics
+    assert [name for name in on_old if not name.startswith("__")] == [topic]
     if lose_old:
         old.kill()
         old.stop = old.kill
