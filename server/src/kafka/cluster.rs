@@ -15,8 +15,9 @@ use kafka_protocol::messages::{
     DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse, ListPartitionReassignmentsRequest,
     ListPartitionReassignmentsResponse, TopicName,
 };
+use millrun_engine::access::{Action, Resource};
 
-use super::metadata::{CLUSTER_OPERATIONS, TOPIC_OPERATIONS, why_absent};
+use super::metadata::{CLUSTER_OPERATIONS, TOPIC_OPERATIONS, refine};
 use super::offsets::ask_logs;
 use super::{Call, LEADER_EPOCH, NODE, encode_id, text};
 
@@ -36,7 +37,8 @@ pub(super) async fn describe_cluster(call: &Call, request: DescribeClusterReques
         _ => return refuse(ResponseError::UnsupportedEndpointType),
     }
     let broker = DescribeClusterBroker::default().with_broker_id(NODE).with_rack(None);
-    let operations = if request.include_cluster_authorized_operations { CLUSTER_OPERATIONS } else { i32::MIN };
+    let allowed = call.pass.operations(Resource::Broker, CLUSTER_OPERATIONS);
+    let operations = if request.include_cluster_authorized_operations { allowed } else { i32::MIN };
     DescribeClusterResponse::default()
         .with_cluster_id(encode_id(call.engine.catalog().cluster).into())
         .with_controller_id(NODE)
@@ -58,16 +60,21 @@ pub(super) async fn describe_topic_partitions(
     }
     let (first_name, first_partition) = cursor.unwrap_or_default();
     let all = catalog.topics().map(|topic| &*topic.name).take_while(|_| asked.is_empty());
+    let all = all.filter(|name| call.pass.sees_topic(name));
     let mut room = request.response_partition_limit.clamp(1, PAGE_PARTITIONS_MAX);
     for name in all.chain(asked.iter().copied()).skip_while(|&name| name < first_name) {
-        let Some(topic) = catalog.topic(name) else {
-            response.topics.push(named(name).with_error_code(why_absent(name).code()));
-            continue;
+        let topic = match call.pass.topic(Action::See, &catalog, name) {
+            Ok(topic) => topic,
+            Err(error) => {
+                response.topics.push(named(name).with_error_code(refine(error, name).code()));
+                continue;
+            }
         };
         let (start, count) = (if name == first_name { first_partition } else { 0 }, topic.logs.len() as i32);
         let page = start..count.min(start.saturating_add(room));
         if room > 0 {
-            let found = named(name).with_topic_id(topic.id).with_topic_authorized_operations(TOPIC_OPERATIONS);
+            let allowed = call.pass.operations(Resource::Topic(name), TOPIC_OPERATIONS);
+            let found = named(name).with_topic_id(topic.id).with_topic_authorized_operations(allowed);
             response.topics.push(found.with_partitions(page.clone().map(partition).collect()));
         }
         if page.end < count {
@@ -100,6 +107,9 @@ pub(super) async fn list_partition_reassignments(
 
 /// Partitions that do not exist are left out, and so are those that are damaged.
 pub(super) async fn describe_log_dirs(call: &Call, request: DescribeLogDirsRequest) -> DescribeLogDirsResponse {
+    if let Err(error) = call.pass.allow(Action::See, Resource::Broker) {
+        return DescribeLogDirsResponse::default().with_error_code(error.code());
+    }
     let (catalog, mut asked) = (call.engine.catalog(), BTreeMap::<&str, BTreeSet<i32>>::new());
     for topic in request.topics.iter().flatten() {
         asked.entry(&topic.topic).or_default().extend(&topic.partitions);

@@ -68,11 +68,12 @@ async fn converse(
         let attempt = timeout(login::TIME_MAX, sasl::log_in(broker, &mut incoming, &outgoing));
         attempt.await.map_err(|_| Closed::Login("the login took too long"))??
     };
-    let (_, revocation) = Pass::issue(&broker.engine, &caller).ok_or(Closed::Login(Revocation::REASON))?;
+    let (pass, revocation) = Pass::issue(&broker.engine, &caller).ok_or(Closed::Login(Revocation::REASON))?;
     let advertised = broker.settings.advertise.clone().unwrap_or(local.into());
     let call = Call {
         engine: broker.engine.clone(),
         broker: broker.clone(),
+        pass: pass.clone(),
         peer,
         advertised,
         version: 0,
@@ -86,7 +87,7 @@ async fn converse(
         biased;
         () = revocation => Err(Closed::Login(Revocation::REASON)),
         outcome = &mut answering => outcome,
-        Err(cause) = read(incoming, broker, requests, turns) => {
+        Err(cause) = read(incoming, broker, &pass, requests, turns) => {
             timeout(LINGER, answering).await.unwrap_or(Ok(())).and(Err(cause))
         }
     }
@@ -96,6 +97,7 @@ async fn converse(
 async fn read(
     mut incoming: Receiver<'_>,
     broker: &Broker,
+    pass: &Pass,
     requests: mpsc::Sender<Request>,
     mut turns: mpsc::UnboundedReceiver<()>,
 ) -> Result<(), Closed> {
@@ -126,7 +128,7 @@ async fn read(
             None => (StrBytes::default(), Work::OfferOlderVersion),
             Some((client_id, body)) if api.key == ApiKey::Produce => {
                 drop(client_id);
-                (StrBytes::default(), Work::Appending(produce::begin(&broker.engine, body, version).await?))
+                (StrBytes::default(), Work::Appending(produce::begin(&broker.engine, pass, body, version).await?))
             }
             Some((client_id, body)) => {
                 is_serving = true;

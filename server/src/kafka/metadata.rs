@@ -9,6 +9,7 @@ use kafka_protocol::messages::metadata_response::{
 use kafka_protocol::messages::{
     FindCoordinatorRequest, FindCoordinatorResponse, MetadataRequest, MetadataResponse, TopicName,
 };
+use millrun_engine::access::{Action, Resource};
 use millrun_engine::catalog::{Change, Overrides, Topic, check_name, is_reserved};
 use rustc_hash::FxHashMap;
 use uuid::Uuid;
@@ -28,7 +29,10 @@ pub fn encode_id(id: Uuid) -> String {
 
 pub(super) async fn metadata(call: &Call, request: MetadataRequest) -> MetadataResponse {
     let mut topics = match request.topics.filter(|topics| call.version > 0 || !topics.is_empty()) {
-        None => call.engine.catalog().topics().map(|topic| describe(topic)).collect(),
+        None => {
+            let catalog = call.engine.catalog();
+            catalog.topics().filter(|topic| call.pass.sees_topic(&topic.name)).map(|topic| describe(topic)).collect()
+        }
         Some(topics) => {
             let keys = topics.iter().map(|topic| match &topic.name {
                 Some(name) if topic.topic_id.is_nil() => TopicKey::name(name),
@@ -40,7 +44,10 @@ pub(super) async fn metadata(call: &Call, request: MetadataRequest) -> MetadataR
         }
     };
     if request.include_topic_authorized_operations {
-        topics.iter_mut().for_each(|topic| topic.topic_authorized_operations = TOPIC_OPERATIONS);
+        for topic in &mut topics {
+            let name = topic.name.as_ref().map_or("", |name| name.as_str());
+            topic.topic_authorized_operations = call.pass.operations(Resource::Topic(name), TOPIC_OPERATIONS);
+        }
     }
     let broker = MetadataResponseBroker::default().with_node_id(NODE);
     let mut response = MetadataResponse::default()
@@ -49,7 +56,7 @@ pub(super) async fn metadata(call: &Call, request: MetadataRequest) -> MetadataR
         .with_controller_id(NODE)
         .with_topics(topics);
     if request.include_cluster_authorized_operations {
-        response.cluster_authorized_operations = CLUSTER_OPERATIONS;
+        response.cluster_authorized_operations = call.pass.operations(Resource::Broker, CLUSTER_OPERATIONS);
     }
     response
 }
@@ -63,17 +70,19 @@ async fn describe_named(call: &Call, keys: Vec<TopicKey>, may_create: bool) -> V
     let new: Vec<_> = names.filter(is_new).collect();
     let mut failures = FxHashMap::default();
     if !new.is_empty() {
-        let create =
-            |name: &&str| Ok(Change::Create { name: name.to_string(), partitions: None, overrides: Overrides::new() });
+        let create = |name: &&str| {
+            call.pass.allow(Action::Configure, Resource::Topic(name))?;
+            Ok(Change::Create { name: name.to_string(), partitions: None, overrides: Overrides::new() })
+        };
         let outcomes = topics::change(call, new.iter().map(create).collect(), false).await;
         failures.extend(new.into_iter().zip(outcomes).filter_map(|(name, outcome)| Some((name, outcome.err()?.error))));
     }
 
     let catalog = call.engine.catalog();
-    let describe_key = |key: &TopicKey| match (key.find(&catalog), key) {
+    let describe_key = |key: &TopicKey| match (call.pass.find(Action::See, &catalog, key), key) {
         (Ok(topic), _) => describe(topic),
-        (Err(_), TopicKey::Name(name)) => {
-            let error = failures.get(&**name).copied().unwrap_or_else(|| why_absent(name));
+        (Err(error), TopicKey::Name(name)) => {
+            let error = failures.get(&**name).copied().unwrap_or_else(|| refine(error, name));
             MetadataResponseTopic::default().with_name(Some(TopicName(text(name)))).with_error_code(error.code())
         }
         (Err(unknown), TopicKey::Id(id)) => {
@@ -84,10 +93,10 @@ async fn describe_named(call: &Call, keys: Vec<TopicKey>, may_create: bool) -> V
     keys.iter().map(describe_key).collect()
 }
 
-/// The error for a name that no topic has.
-pub(super) fn why_absent(name: &str) -> ResponseError {
-    let is_invalid = check_name(name).is_err() && !is_reserved(name);
-    if is_invalid { ResponseError::InvalidTopicException } else { ResponseError::UnknownTopicOrPartition }
+/// Tells a name that no topic could have from one that none has.
+pub(super) fn refine(error: ResponseError, name: &str) -> ResponseError {
+    let is_invalid = error == ResponseError::UnknownTopicOrPartition && check_name(name).is_err() && !is_reserved(name);
+    if is_invalid { ResponseError::InvalidTopicException } else { error }
 }
 
 fn describe(topic: &Topic) -> MetadataResponseTopic {

@@ -1,5 +1,6 @@
 //! The Kafka protocol, for a cluster of one node that leads everything.
 
+mod access;
 mod acls;
 mod api;
 mod cluster;
@@ -29,6 +30,7 @@ pub use metadata::encode_id;
 pub use produce::decode as decode_produce;
 pub use wire::Reader;
 
+use crate::login::Pass;
 use crate::{Address, Broker};
 
 const NODE: BrokerId = BrokerId(1);
@@ -39,6 +41,7 @@ const LEADER_EPOCH: i32 = 0;
 struct Call {
     engine: Engine,
     broker: Arc<Broker>,
+    pass: Pass,
     peer: SocketAddr,
     /// Where this client should be told that the broker is.
     advertised: Address,

@@ -10,6 +10,7 @@ use kafka_protocol::messages::{
     DeleteRecordsRequest, DeleteRecordsResponse, ListOffsetsRequest, ListOffsetsResponse, OffsetForLeaderEpochRequest,
     OffsetForLeaderEpochResponse,
 };
+use millrun_engine::access::Action;
 use millrun_engine::catalog::Catalog;
 use millrun_engine::log::{Isolation, LogId};
 use millrun_engine::{ReadError, Seek, Stopped};
@@ -18,8 +19,8 @@ use rustc_hash::FxHashMap;
 use super::errors::{check_epoch, read_error};
 use super::{Call, LEADER_EPOCH};
 
-pub(super) fn find_log(catalog: &Catalog, topic: &str, partition: i32) -> Result<LogId, ResponseError> {
-    catalog.topic(topic).and_then(|topic| topic.log(partition)).ok_or(ResponseError::UnknownTopicOrPartition)
+pub(super) fn find_log(call: &Call, action: Action, catalog: &Catalog, topic: &str, partition: i32) -> Result<LogId, ResponseError> {
+    call.pass.topic(action, catalog, topic)?.log(partition).ok_or(ResponseError::UnknownTopicOrPartition)
 }
 
 pub(super) fn isolation(level: i8) -> Isolation {
@@ -65,7 +66,7 @@ pub(super) async fn list_offsets(call: &Call, request: ListOffsetsRequest) -> Li
         if mentions[&(topic, asked.partition_index)] > 1 {
             return Err(ResponseError::InvalidRequest);
         }
-        let log = find_log(&catalog, topic, asked.partition_index)?;
+        let log = find_log(call, Action::See, &catalog, topic, asked.partition_index)?;
         check_epoch(asked.current_leader_epoch)?;
         Ok((log, seek_for(asked.timestamp, call.version)?))
     });
@@ -96,7 +97,7 @@ pub(super) async fn offset_for_leader_epoch(
     let catalog = &call.engine.catalog();
     let logs = request.topics.iter().flat_map(|topic| {
         let log = |partition, epoch| {
-            find_log(catalog, &topic.topic, partition).and_then(|log| check_epoch(epoch).map(|()| log))
+            find_log(call, Action::See, catalog, &topic.topic, partition).and_then(|log| check_epoch(epoch).map(|()| log))
         };
         topic.partitions.iter().map(move |asked| log(asked.partition, asked.current_leader_epoch))
     });
@@ -119,12 +120,13 @@ pub(super) async fn offset_for_leader_epoch(
 }
 
 fn trim_for(
+    call: &Call,
     catalog: &Catalog,
     topic: &str,
     partition: i32,
     offset: i64,
 ) -> Result<(LogId, Option<u64>), ResponseError> {
-    let log = find_log(catalog, topic, partition)?;
+    let log = find_log(call, Action::Configure, catalog, topic, partition)?;
     match offset {
         // Readers of such a topic rely on it to hold every key's last value.
         _ if catalog.topic(topic).is_some_and(|topic| topic.config.compacts && !topic.config.deletes) => {
@@ -142,7 +144,7 @@ pub(super) async fn delete_records(call: &Call, request: DeleteRecordsRequest) -
         asked.entry(topic.name).or_default().extend(topic.partitions.iter().map(|at| (at.partition_index, at.offset)));
     }
     let trims = asked.iter().flat_map(|(topic, offsets)| {
-        offsets.iter().map(move |(&partition, &offset)| trim_for(catalog, topic, partition, offset))
+        offsets.iter().map(move |(&partition, &offset)| trim_for(call, catalog, topic, partition, offset))
     });
     let mut next = ask_logs(trims.collect(), async |trims| call.engine.trim(trims).await).await;
 

@@ -2,6 +2,7 @@
 
 use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::ResponseError;
+use millrun_engine::access::{Action, Resource};
 use millrun_engine::batch::{Codec, Header, Invalid, Valid};
 use millrun_engine::catalog::{PARTITIONS_MAX, Topic};
 use millrun_engine::group::Name;
@@ -13,6 +14,7 @@ use super::errors::Refusal;
 use super::topics::TopicKey;
 use super::transactions::PRODUCE;
 use super::wire::{Reader, Style, malformed};
+use crate::login::Pass;
 use crate::net::Outgoing;
 
 const FLEXIBLE_FROM: i16 = 9;
@@ -66,12 +68,16 @@ pub struct Appending {
     pending: Pending<Result<Appended, AppendError>>,
 }
 
-pub async fn begin(engine: &Engine, body: Bytes, version: i16) -> Result<Appending, Closed> {
+pub async fn begin(engine: &Engine, pass: &Pass, body: Bytes, version: i16) -> Result<Appending, Closed> {
     let Produce { transactional_id, acks, topics, batches } = decode(body, version)?;
     let (mut partitions, mut accepted) = (Vec::with_capacity(batches.len()), Vec::with_capacity(batches.len()));
     let (catalog, mut batches, now_ms) = (engine.catalog(), batches.into_iter(), engine.clock().wall());
     for (key, count) in &topics {
-        let topic = if (-1..=1).contains(&acks) { key.find(&catalog) } else { Err(ResponseError::InvalidRequiredAcks) };
+        let topic = if (-1..=1).contains(&acks) {
+            pass.find(Action::Write, &catalog, key)
+        } else {
+            Err(ResponseError::InvalidRequiredAcks)
+        };
         for (partition, bytes) in batches.by_ref().take(*count) {
             let checked = match topic {
                 Ok(topic) => check(engine, topic, partition, &bytes, version, now_ms).await,
@@ -87,7 +93,7 @@ pub async fn begin(engine: &Engine, body: Bytes, version: i16) -> Result<Appendi
     }
     let pending = match accepted.iter().find_map(|(_, batch)| batch.header().owner()) {
         None => Ok(engine.append(accepted).await),
-        Some(_) if transactional_id.is_empty() => Err(ResponseError::TransactionalIdAuthorizationFailed.into()),
+        Some(_) if transactional_id.is_empty() || pass.allow(Action::Write, Resource::Transaction(&transactional_id)).is_err() => Err(ResponseError::TransactionalIdAuthorizationFailed.into()),
         // A commit counts on every write having been answered.
         Some(_) if acks == 0 => Err(ResponseError::InvalidRequiredAcks.into()),
         Some(owner) => {

@@ -14,6 +14,7 @@ use kafka_protocol::messages::{
     BrokerId, CreatePartitionsRequest, CreatePartitionsResponse, CreateTopicsRequest, CreateTopicsResponse,
     DeleteTopicsRequest, DeleteTopicsResponse, TopicName,
 };
+use millrun_engine::access::{Action, Resource};
 use millrun_engine::catalog::{Catalog, Change, ONE_COPY, Topic};
 use rustc_hash::FxHashMap;
 use uuid::Uuid;
@@ -38,14 +39,6 @@ impl TopicKey {
     /// Copies the name, which would otherwise keep its whole request in memory.
     pub fn name(name: &str) -> Self {
         Self::Name(name.into())
-    }
-
-    pub fn find<'a>(&self, catalog: &'a Catalog) -> Result<&'a Arc<Topic>, ResponseError> {
-        match self {
-            Self::Name(name) => catalog.topic(name),
-            Self::Id(id) => catalog.topic_by_id(*id),
-        }
-        .ok_or(self.unknown())
     }
 
     pub fn unknown(&self) -> ResponseError {
@@ -103,6 +96,7 @@ fn check_replicas(replicas: &[BrokerId]) -> Result<(), Refusal> {
 }
 
 fn creation(call: &Call, topic: &CreatableTopic) -> Result<Change, Refusal> {
+    call.pass.allow(Action::Configure, Resource::Topic(&topic.name))?;
     let mut partitions = (topic.num_partitions != -1).then_some(topic.num_partitions.max(0) as u32);
     if !topic.assignments.is_empty() {
         if (topic.num_partitions, topic.replication_factor) != (-1, -1) {
@@ -168,8 +162,8 @@ pub(super) async fn create_topics(call: &Call, request: CreateTopicsRequest) -> 
     CreateTopicsResponse::default().with_topics(results.collect())
 }
 
-fn growth(catalog: &Catalog, asked: &CreatePartitionsTopic) -> Result<Change, Refusal> {
-    let topic = catalog.topic(&asked.name).ok_or(ResponseError::UnknownTopicOrPartition)?;
+fn growth(call: &Call, catalog: &Catalog, asked: &CreatePartitionsTopic) -> Result<Change, Refusal> {
+    let topic = call.pass.topic(Action::Configure, catalog, &asked.name)?;
     let partitions = asked.count.max(0) as u32;
     let added = (partitions as usize).saturating_sub(topic.logs.len());
     if let Some(assignments) = asked.assignments.as_ref().filter(|_| added > 0) {
@@ -184,7 +178,7 @@ fn growth(catalog: &Catalog, asked: &CreatePartitionsTopic) -> Result<Change, Re
 
 pub(super) async fn create_partitions(call: &Call, request: CreatePartitionsRequest) -> CreatePartitionsResponse {
     let (asked, catalog) = (distinct(request.topics, |topic| topic.name.clone()), call.engine.catalog());
-    let changes = asked.iter().map(|(topic, once)| once.clone().and_then(|()| growth(&catalog, topic))).collect();
+    let changes = asked.iter().map(|(topic, once)| once.clone().and_then(|()| growth(call, &catalog, topic))).collect();
     let results =
         change(call, changes, request.validate_only).await.into_iter().zip(asked).map(|(outcome, (asked, _))| {
             let (code, message) = code_and_message(&outcome);
@@ -209,7 +203,7 @@ pub(super) async fn delete_topics(call: &Call, request: DeleteTopicsRequest) -> 
             (None, false) => TopicKey::Id(*id),
             _ => return Err(Refusal::new(ResponseError::InvalidRequest, "Give either a topic's name or its id.")),
         };
-        Ok(Change::Delete { id: key.find(&catalog)?.id })
+        Ok(Change::Delete { id: call.pass.find(Action::Configure, &catalog, &key)?.id })
     };
     let changes = asked.iter().map(|(topic, once)| once.clone().and_then(|()| deletion(topic))).collect();
     let results = asked.into_iter().zip(change(call, changes, false).await).map(|(((name, id), _), outcome)| {

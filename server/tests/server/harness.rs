@@ -19,6 +19,7 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Broker {
     pub addresses: Addresses,
+    pub engine: Engine,
     running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
     directory: TempDir,
 }
@@ -55,12 +56,13 @@ impl Broker {
         let thread = std::thread::spawn(move || {
             tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
                 let (server, engine) = (Server::bind(listeners).unwrap(), Engine::start(settings).await.unwrap());
-                ready.send(server.serve(engine.clone()).unwrap()).unwrap();
+                ready.send((server.serve(engine.clone()).unwrap(), engine.clone())).unwrap();
                 let _ = stopped.await;
                 engine.stop().await.unwrap();
             });
         });
-        Self { addresses: addresses.recv().unwrap(), running: Some((stop, thread)), directory }
+        let (addresses, engine) = addresses.recv().unwrap();
+        Self { addresses, engine, running: Some((stop, thread)), directory }
     }
 
     pub fn stop(&mut self) {

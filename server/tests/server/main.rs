@@ -1,5 +1,6 @@
 //! The listeners, over real sockets, in front of a real engine.
 
+mod access;
 mod admin;
 mod amqp;
 mod connection;

@@ -13,11 +13,12 @@ use kafka_protocol::messages::{
     ListConfigResourcesResponse, alter_configs_response, incremental_alter_configs_response,
 };
 use kafka_protocol::protocol::StrBytes;
+use millrun_engine::access::{Action, Resource};
 use millrun_engine::catalog::{Catalog, Change, Edit, Topic, TopicPolicy};
 use rustc_hash::FxHashSet;
 
 use super::errors::{Refusal, code_and_message};
-use super::metadata::why_absent;
+use super::metadata::refine;
 use super::topics::{change, distinct};
 use super::{Call, NODE, text};
 
@@ -38,9 +39,15 @@ fn invalid(message: impl ToString) -> Refusal {
     Refusal::new(ResponseError::InvalidRequest, message)
 }
 
-fn find_topic<'a>(catalog: &'a Catalog, kind: i8, name: &str) -> Result<&'a Topic, Refusal> {
+fn find_topic<'a>(
+    call: &Call,
+    action: Action,
+    catalog: &'a Catalog,
+    kind: i8,
+    name: &str,
+) -> Result<&'a Topic, Refusal> {
     match kind {
-        TOPIC => Ok(catalog.topic(name).ok_or_else(|| why_absent(name))?),
+        TOPIC => Ok(call.pass.topic(action, catalog, name).map_err(|error| refine(error, name))?),
         BROKER => Err(invalid("The broker's configs are flags of `millrun serve`.")),
         _ => Err(invalid("Only topics and the broker have configs.")),
     }
@@ -70,12 +77,17 @@ fn describe(
     catalog: &Catalog,
     resource: &DescribeConfigsResource,
 ) -> Result<Vec<DescribeConfigsResourceResult>, Refusal> {
+    if resource.resource_type == BROKER {
+        call.pass.allow(Action::See, Resource::Broker)?;
+    }
     let mut configs = match (resource.resource_type, resource.resource_name.as_str()) {
         // These would be the defaults that were set while the cluster ran.
         (BROKER, "") => Vec::new(),
         (BROKER, id) if id == NODE.0.to_string() => settings::of_broker(call),
         (BROKER, _) => return Err(invalid(format!("The only broker is {}.", NODE.0))),
-        (kind, name) => settings::of_topic(&catalog.policy, find_topic(catalog, kind, name)?).collect(),
+        (kind, name) => {
+            settings::of_topic(&catalog.policy, find_topic(call, Action::See, catalog, kind, name)?).collect()
+        }
     };
     let wanted: FxHashSet<_> = resource.configuration_keys.iter().flatten().collect();
     configs.retain(|config| wanted.is_empty() || wanted.contains(&config.name));
@@ -100,7 +112,7 @@ struct Alteration {
 }
 
 impl Alteration {
-    fn change(&self, catalog: &Catalog, replace: bool) -> Result<Change, Refusal> {
+    fn change(&self, call: &Call, catalog: &Catalog, replace: bool) -> Result<Change, Refusal> {
         let mut names = FxHashSet::default();
         let edits = self.edits.iter().map(|(name, operation, value)| {
             let edit = match (*operation, value.as_ref().map(StrBytes::to_string)) {
@@ -115,7 +127,11 @@ impl Alteration {
             Ok((name.to_string(), edit))
         });
         let edits = edits.collect::<Result<_, _>>()?;
-        Ok(Change::Configure { id: find_topic(catalog, self.kind, &self.name)?.id, replace, edits })
+        Ok(Change::Configure {
+            id: find_topic(call, Action::Configure, catalog, self.kind, &self.name)?.id,
+            replace,
+            edits,
+        })
     }
 }
 
@@ -127,7 +143,7 @@ async fn alter(
     dry_run: bool,
 ) -> impl Iterator<Item = (Alteration, (i16, Option<StrBytes>))> {
     let (asked, catalog) = (distinct(alterations, |asked| (asked.kind, asked.name.clone())), call.engine.catalog());
-    let changes = asked.iter().map(|(asked, once)| once.clone().and_then(|()| asked.change(&catalog, replace)));
+    let changes = asked.iter().map(|(asked, once)| once.clone().and_then(|()| asked.change(call, &catalog, replace)));
     let outcomes = change(call, changes.collect(), dry_run).await;
     asked.into_iter().zip(outcomes).map(|((asked, _), outcome)| (asked, code_and_message(&outcome)))
 }
@@ -181,7 +197,9 @@ pub(super) async fn list_config_resources(
     let resource = |kind, name| ConfigResource::default().with_resource_type(kind).with_resource_name(name);
     let mut resources = Vec::from_iter(is_wanted(BROKER).then(|| resource(BROKER, text(NODE.0))));
     if is_wanted(TOPIC) {
-        resources.extend(call.engine.catalog().topics().map(|topic| resource(TOPIC, text(&topic.name))));
+        let catalog = call.engine.catalog();
+        let seen = catalog.topics().filter(|topic| call.pass.sees_topic(&topic.name));
+        resources.extend(seen.map(|topic| resource(TOPIC, text(&topic.name))));
     }
     response.with_config_resources(resources)
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
+use millrun_engine::access::Action;
 use millrun_engine::batch::Codec;
 use millrun_engine::log::Isolation;
 use millrun_engine::{Fetched, ReadError, Want, Watch};
@@ -70,7 +71,7 @@ async fn read(
     let catalog = call.engine.catalog();
     let (mut wants, mut refusals) = (Vec::with_capacity(entries.len()), Vec::with_capacity(entries.len()));
     for run in entries.chunk_by(|a, b| a.topic == b.topic) {
-        let topic = run[0].topic.find(&catalog);
+        let topic = call.pass.find(Action::Read, &catalog, &run[0].topic);
         for entry in run {
             let want = topic.and_then(|topic| {
                 let log = topic.log(entry.partition).ok_or(ResponseError::UnknownTopicOrPartition)?;

@@ -8,6 +8,7 @@ use kafka_protocol::messages::{
     consumer_group_describe_response as consumer, describe_groups_response as classic,
 };
 use kafka_protocol::protocol::StrBytes;
+use millrun_engine::access::{self, Resource};
 use millrun_engine::group::{
     Action, Answer, Description, Kind, MemberDescription, Refusal, Request, Summary, TopicPartitions,
 };
@@ -15,7 +16,7 @@ use rustc_hash::FxHashSet;
 
 use super::{Call, Failure, ask_each, bytes, code_of, text, unexpected};
 
-/// There are no ACLs, so anyone may do all that applies to a group. One bit for each of Kafka's operation codes:
+/// All that applies to a group. One bit for each of Kafka's operation codes:
 /// read, delete, describe, describe configs and alter configs.
 const ALL_OPERATIONS: i32 = 1 << 3 | 1 << 6 | 1 << 8 | 1 << 10 | 1 << 11;
 
@@ -29,6 +30,7 @@ pub(crate) async fn list_groups(call: &Call, request: ListGroupsRequest) -> List
     });
     let (has_state, has_kind) = (filter(&request.states_filter), filter(&request.types_filter));
     let wanted = summaries.filter(|group| has_state(group.state.as_str()) && has_kind(group.kind.as_str()));
+    let wanted = wanted.filter(|group| call.pass.caller().may(access::Action::See, Resource::Group(&group.group)));
     let listed = |group: Summary| {
         ListedGroup::default()
             .with_group_id(text(&group.group).into())
@@ -69,6 +71,7 @@ async fn describe(
 
 pub(crate) async fn describe_groups(call: &Call, request: DescribeGroupsRequest) -> DescribeGroupsResponse {
     let groups = describe(call, request.groups, Kind::Classic).await.map(|(id, described)| {
+        let allowed = operations(call, &id, request.include_authorized_operations);
         let group = classic::DescribedGroup::default().with_group_id(id);
         match described {
             Ok(description) => group
@@ -76,7 +79,7 @@ pub(crate) async fn describe_groups(call: &Call, request: DescribeGroupsRequest)
                 .with_protocol_type(text(&description.summary.protocol_type))
                 .with_protocol_data(text(&description.assignor))
                 .with_members(description.members.into_iter().map(classic_member).collect())
-                .with_authorized_operations(operations(request.include_authorized_operations)),
+                .with_authorized_operations(allowed),
             Err(failure) => {
                 let is_missing = matches!(failure, Failure::Refused(Refusal::GroupNotFound | Refusal::OtherKind(_)));
                 let group = group.with_group_state(if is_missing { "Dead" } else { "" }.into());
@@ -107,6 +110,7 @@ pub(crate) async fn consumer_group_describe(
 ) -> ConsumerGroupDescribeResponse {
     let groups = describe(call, request.group_ids, Kind::Consumer).await.map(|(id, described)| {
         let described = if id.is_empty() { Err(Refusal::InvalidGroupId.into()) } else { described };
+        let allowed = operations(call, &id, request.include_authorized_operations);
         let group = consumer::DescribedGroup::default().with_group_id(id);
         match described {
             Ok(description) => group
@@ -115,7 +119,7 @@ pub(crate) async fn consumer_group_describe(
                 .with_assignment_epoch(description.assignment_epoch)
                 .with_assignor_name(text(&description.assignor))
                 .with_members(description.members.into_iter().map(consumer_member).collect())
-                .with_authorized_operations(operations(request.include_authorized_operations)),
+                .with_authorized_operations(allowed),
             Err(failure) => group.with_error_code(failure.code()).with_error_message(failure.message()),
         }
     });
@@ -152,6 +156,6 @@ fn host(member: &MemberDescription) -> StrBytes {
     format!("/{}", member.profile.client.host).into()
 }
 
-fn operations(were_asked_for: bool) -> i32 {
-    if were_asked_for { ALL_OPERATIONS } else { i32::MIN }
+fn operations(call: &Call, group: &str, were_asked_for: bool) -> i32 {
+    if were_asked_for { call.pass.operations(Resource::Group(group), ALL_OPERATIONS) } else { i32::MIN }
 }

@@ -15,6 +15,7 @@ use futures_util::{StreamExt, stream};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::GroupId;
 use kafka_protocol::protocol::StrBytes;
+use millrun_engine::access::{self, Resource};
 use millrun_engine::group::{Action, Answer, Blob, Caller, Client, Identity, Name, Refusal, Request};
 use rustc_hash::FxHashSet;
 
@@ -33,6 +34,8 @@ const GROUPS_IN_FLIGHT: usize = 64;
 enum Failure {
     #[error(transparent)]
     Refused(#[from] Refusal),
+    #[error("the user may not do that")]
+    Denied(ResponseError),
     #[error("the broker is stopping")]
     Stopped,
 }
@@ -41,6 +44,7 @@ impl Failure {
     fn code(&self) -> i16 {
         match self {
             Self::Refused(refusal) => error_for(refusal).code(),
+            Self::Denied(error) => error.code(),
             Self::Stopped => ResponseError::CoordinatorNotAvailable.code(),
         }
     }
@@ -79,6 +83,13 @@ fn error_for(refusal: &Refusal) -> ResponseError {
 }
 
 async fn ask(call: &Call, group: &GroupId, action: Action) -> Result<Answer, Failure> {
+    // As in Kafka, to be a member or to commit is to read the group.
+    let right = match action {
+        Action::Describe | Action::FetchOffsets { .. } => access::Action::See,
+        Action::Delete | Action::DeleteOffsets(_) => access::Action::Configure,
+        _ => access::Action::Read,
+    };
+    call.pass.allow(right, Resource::Group(group)).map_err(Failure::Denied)?;
     match call.engine.ask_group(Request::Group(name(group), action)).await {
         Ok(Answer::Refused(refusal)) => Err(refusal.into()),
         Ok(answer) => Ok(answer),

@@ -14,7 +14,9 @@ use kafka_protocol::messages::{
     OffsetFetchResponse, TopicName,
 };
 use kafka_protocol::protocol::StrBytes;
+use millrun_engine::access::{self, Resource};
 use millrun_engine::group::{Action, Answer, Commit, Committed, NewOffset, TopicKey, TopicOffsets};
+use rustc_hash::FxHashSet;
 use uuid::Uuid;
 
 use super::{Call, Failure, ask, ask_each, caller, code_of, codes_of, millis, name, text, unexpected};
@@ -26,6 +28,24 @@ fn topic_key(call: &Call, topic: &TopicName, id: Uuid) -> TopicKey {
     if call.version >= TOPIC_IDS { TopicKey::Id(id) } else { TopicKey::Name(name(topic)) }
 }
 
+/// For each topic, the code that refuses it if its offsets may not be changed. If the group's may not, that comes first.
+pub(super) fn refusals(call: &Call, group: &GroupId, keys: impl Iterator<Item = TopicKey>) -> Vec<Option<i16>> {
+    let catalog = call.engine.catalog();
+    let for_group = call.pass.allow(access::Action::See, Resource::Group(group));
+    let refusal = |key: TopicKey| {
+        let name = match &key {
+            TopicKey::Name(name) => name,
+            TopicKey::Id(id) => &catalog.topic_by_id(*id)?.name,
+        };
+        Some(for_group.and(call.pass.allow(access::Action::Read, Resource::Topic(name))).err()?.code())
+    };
+    keys.map(refusal).collect()
+}
+
+pub(super) fn permitted<'a, T>(topics: &'a [T], refusals: &'a [Option<i16>]) -> impl Iterator<Item = &'a T> {
+    topics.iter().zip(refusals).filter_map(|(topic, refusal)| refusal.is_none().then_some(topic))
+}
+
 pub(crate) async fn offset_commit(call: &Call, request: OffsetCommitRequest) -> OffsetCommitResponse {
     let new_offset = |partition: &OffsetCommitRequestPartition| NewOffset {
         partition: partition.partition_index,
@@ -33,7 +53,9 @@ pub(crate) async fn offset_commit(call: &Call, request: OffsetCommitRequest) -> 
         leader_epoch: partition.committed_leader_epoch,
         metadata: partition.committed_metadata.as_ref().filter(|metadata| !metadata.is_empty()).map(name),
     };
-    let topics = request.topics.iter();
+    let keys = request.topics.iter().map(|topic| topic_key(call, &topic.name, topic.topic_id));
+    let refusals = refusals(call, &request.group_id, keys);
+    let topics = permitted(&request.topics, &refusals);
     let commit = Commit {
         caller: caller(&request.member_id, &request.group_instance_id, request.generation_id_or_member_epoch),
         knows_member_epochs: call.version >= 9,
@@ -43,11 +65,11 @@ pub(crate) async fn offset_commit(call: &Call, request: OffsetCommitRequest) -> 
             .collect(),
     };
     let mut next_code = codes_of(ask(call, &request.group_id, Action::Commit(commit)).await);
-    let topics = request.topics.into_iter().map(|topic| {
+    let topics = request.topics.into_iter().zip(refusals).map(|(topic, refusal)| {
         let partitions = topic.partitions.iter().map(|asked| {
             OffsetCommitResponsePartition::default()
                 .with_partition_index(asked.partition_index)
-                .with_error_code(next_code())
+                .with_error_code(refusal.unwrap_or_else(&mut next_code))
         });
         let response = OffsetCommitResponseTopic::default().with_partitions(partitions.collect());
         response.with_name(topic.name).with_topic_id(topic.topic_id)
@@ -56,19 +78,19 @@ pub(crate) async fn offset_commit(call: &Call, request: OffsetCommitRequest) -> 
 }
 
 pub(crate) async fn offset_delete(call: &Call, request: OffsetDeleteRequest) -> OffsetDeleteResponse {
-    let asked = request
-        .topics
-        .iter()
+    let keys = request.topics.iter().map(|topic| TopicKey::Name(name(&topic.name)));
+    let refusals = refusals(call, &request.group_id, keys);
+    let asked = permitted(&request.topics, &refusals)
         .map(|topic| (TopicKey::Name(name(&topic.name)), topic.partitions.iter().map(|p| p.partition_index).collect()));
     let mut next_code = match ask(call, &request.group_id, Action::DeleteOffsets(asked.collect())).await {
         Err(failure) => return OffsetDeleteResponse::default().with_error_code(failure.code()),
         answer => codes_of(answer),
     };
-    let topics = request.topics.into_iter().map(|topic| {
+    let topics = request.topics.into_iter().zip(refusals).map(|(topic, refusal)| {
         let partitions = topic.partitions.iter().map(|asked| {
             OffsetDeleteResponsePartition::default()
                 .with_partition_index(asked.partition_index)
-                .with_error_code(next_code())
+                .with_error_code(refusal.unwrap_or_else(&mut next_code))
         });
         OffsetDeleteResponseTopic::default().with_partitions(partitions.collect()).with_name(topic.name)
     });
@@ -79,6 +101,8 @@ pub(crate) async fn offset_fetch(call: &Call, request: OffsetFetchRequest) -> Of
     if call.version < 8 {
         return fetch_one_group(call, request).await;
     }
+    let listing = request.groups.iter().filter(|group| group.topics.is_none());
+    let listing: FxHashSet<_> = listing.map(|group| group.group_id.clone()).collect();
     let action = |group: OffsetFetchRequestGroup| {
         let member = group.member_id.unwrap_or_default();
         let caller =
@@ -89,20 +113,22 @@ pub(crate) async fn offset_fetch(call: &Call, request: OffsetFetchRequest) -> Of
         (group.group_id, Action::FetchOffsets { caller, topics })
     };
     let answers = ask_each(call, request.groups.into_iter().map(action).collect()).await;
-    let groups = answers.into_iter().map(|(group, answer)| fetched_group(call, group, answer, request.require_stable));
+    let groups = answers.into_iter().map(|(group, answer)| fetched_group(call, listing.contains(&group), group, answer, request.require_stable));
     OffsetFetchResponse::default().with_groups(groups.collect())
 }
 
 fn fetched_group(
     call: &Call,
+    is_listing: bool,
     group: GroupId,
     answer: Result<Answer, Failure>,
     needs_stable: bool,
 ) -> OffsetFetchResponseGroup {
     let response = OffsetFetchResponseGroup::default().with_group_id(group).with_error_code(code_of(&answer));
-    let topics = offsets_in(answer).into_iter().map(|topic| {
+    let topics = offsets_in(call, is_listing, answer).into_iter().map(|(topic, refusal)| {
         // An unknown name merely has no offsets.
         let code = if topic.exists || call.version < TOPIC_IDS { 0 } else { ResponseError::UnknownTopicId.code() };
+        let code = refusal.filter(|_| topic.exists || call.version < TOPIC_IDS).unwrap_or(code);
         let partitions = topic.partitions.into_iter().map(|(index, committed)| {
             let (committed, code) = unless_unstable(needs_stable && topic.unstable.contains(&index), committed, code);
             let (offset, leader_epoch, metadata) = fields(committed);
@@ -126,7 +152,7 @@ async fn fetch_one_group(call: &Call, request: OffsetFetchRequest) -> OffsetFetc
     });
     let answer = ask(call, &request.group_id, Action::FetchOffsets { caller: None, topics: asked }).await;
     let code = code_of(&answer);
-    let partition = |index, committed, is_unstable| {
+    let partition = |code, index, committed, is_unstable| {
         let (committed, code) = unless_unstable(is_unstable, committed, code);
         let (offset, leader_epoch, metadata) = fields(committed);
         OffsetFetchResponsePartition::default()
@@ -139,12 +165,12 @@ async fn fetch_one_group(call: &Call, request: OffsetFetchRequest) -> OffsetFetc
     let topic = |name, partitions| OffsetFetchResponseTopic::default().with_name(name).with_partitions(partitions);
     let topics = if code != 0 && call.version < 2 {
         // Version 1 has nowhere else to put the error.
-        let failed = |indexes: Vec<i32>| indexes.into_iter().map(|index| partition(index, None, false)).collect();
+        let failed = |indexes: Vec<i32>| indexes.into_iter().map(|index| partition(code, index, None, false)).collect();
         request.topics.into_iter().flatten().map(|t| topic(t.name, failed(t.partition_indexes))).collect()
     } else {
-        let found = offsets_in(answer).into_iter().map(|t| {
+        let found = offsets_in(call, request.topics.is_none(), answer).into_iter().map(|(t, refusal)| {
             let is_unstable = |index| request.require_stable && t.unstable.contains(&index);
-            let partitions = t.partitions.into_iter().map(|(index, at)| partition(index, at, is_unstable(index)));
+            let partitions = t.partitions.into_iter().map(|(index, at)| partition(refusal.unwrap_or(code), index, at, is_unstable(index)));
             topic(text(&t.name).into(), partitions.collect())
         });
         found.collect()
@@ -157,12 +183,22 @@ fn unless_unstable(is_unstable: bool, committed: Option<Committed>, code: i16) -
     if is_unstable { (None, ResponseError::UnstableOffsetCommit.code()) } else { (committed, code) }
 }
 
-fn offsets_in(answer: Result<Answer, Failure>) -> Vec<TopicOffsets> {
-    match answer {
+/// A topic that the user may not see is left out of a listing. If it was named, it has a code and no offsets.
+fn offsets_in(call: &Call, is_listing: bool, answer: Result<Answer, Failure>) -> Vec<(TopicOffsets, Option<i16>)> {
+    let topics = match answer {
         Ok(Answer::Offsets(topics)) => topics,
         Ok(other) => unexpected(&other),
         Err(_) => Vec::new(),
-    }
+    };
+    let screen = |mut topic: TopicOffsets| {
+        let Err(error) = call.pass.allow(access::Action::See, Resource::Topic(&topic.name)) else {
+            return Some((topic, None));
+        };
+        topic.partitions.iter_mut().for_each(|(_, committed)| *committed = None);
+        topic.unstable.clear();
+        (!is_listing).then_some((topic, Some(error.code())))
+    };
+    topics.into_iter().filter_map(screen).collect()
 }
 
 /// The offset, leader epoch and metadata, as Kafka writes them.

@@ -5,8 +5,10 @@ use kafka_protocol::messages::txn_offset_commit_response::{
     TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
 };
 use kafka_protocol::messages::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
+use millrun_engine::access::{Action, Resource};
 use millrun_engine::group::{Answer, Commit, NewOffset, Refusal, TopicKey};
 
+use super::offsets::{permitted, refusals};
 use super::{Call, caller, codes_of, name};
 use crate::kafka::transactions::{OFFSET_COMMIT, owner};
 
@@ -17,7 +19,8 @@ pub(crate) async fn txn_offset_commit(call: &Call, request: TxnOffsetCommitReque
         leader_epoch: partition.committed_leader_epoch,
         metadata: partition.committed_metadata.as_ref().map(name),
     };
-    let topics = request.topics.iter();
+    let refusals = refusals(call, &request.group_id, request.topics.iter().map(|t| TopicKey::Name(name(&t.name))));
+    let topics = permitted(&request.topics, &refusals);
     let commit = Commit {
         caller: caller(&request.member_id, &request.group_instance_id, request.generation_id_or_member_epoch),
         knows_member_epochs: true,
@@ -28,17 +31,25 @@ pub(crate) async fn txn_offset_commit(call: &Call, request: TxnOffsetCommitReque
     };
     let (id, owner) = (name(&request.transactional_id), owner(request.producer_id, request.producer_epoch));
     let joining = OFFSET_COMMIT.joining(call.version);
-    let staged = call.engine.commit_in_transaction(id, owner, joining, name(&request.group_id), commit).await;
-    let mut codes = staged.map_err(|refusal| OFFSET_COMMIT.error(call.version, refusal).code()).map(|answer| {
+    let allowed = call.pass.allow(Action::Write, Resource::Transaction(&id));
+    let allowed = allowed.and(call.pass.allow(Action::Read, Resource::Group(&request.group_id)));
+    let staged = match allowed {
+        Ok(()) => {
+            let staged = call.engine.commit_in_transaction(id, owner, joining, name(&request.group_id), commit).await;
+            staged.map_err(|refusal| OFFSET_COMMIT.error(call.version, refusal))
+        }
+        Err(error) => Err(error),
+    };
+    let mut codes = staged.map_err(|error| error.code()).map(|answer| {
         codes_of(match answer {
             Answer::Refused(refusal) => Err(refusal.into()),
             Answer::Outcomes(outcomes) => Ok(Answer::Outcomes(outcomes.into_iter().map(for_producer).collect())),
             other => Ok(other),
         })
     });
-    let topics = request.topics.into_iter().map(|topic| {
+    let topics = request.topics.into_iter().zip(refusals).map(|(topic, refusal)| {
         let partitions = topic.partitions.iter().map(|asked| {
-            let code = codes.as_mut().map_or_else(|code| *code, |next| next());
+            let code = codes.as_mut().map_or_else(|code| *code, |next| refusal.unwrap_or_else(next));
             TxnOffsetCommitResponsePartition::default()
                 .with_partition_index(asked.partition_index)
                 .with_error_code(code)

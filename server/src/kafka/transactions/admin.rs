@@ -14,6 +14,8 @@ use kafka_protocol::messages::{
     ListTransactionsRequest, ListTransactionsResponse, WriteTxnMarkersRequest, WriteTxnMarkersResponse,
     list_transactions_response,
 };
+use millrun_engine::access::{Action, Resource};
+use millrun_engine::group::Name;
 use millrun_engine::group::limits::MAX_COMPILED_REGEX_BYTES;
 use millrun_engine::log::ProducerState;
 use millrun_engine::txn::{Description, Outcome, Participant, Refusal, State};
@@ -64,6 +66,7 @@ pub(crate) async fn list_transactions(call: &Call, request: ListTransactionsRequ
         (states.is_empty() || states.contains(state_name(found.state)))
             && (producers.is_empty() || producers.contains(&found.owner.id))
             && (request.duration_filter < 0 || began_ms(found).is_some_and(|ms| now_ms - ms >= request.duration_filter))
+            && call.pass.caller().may(Action::See, Resource::Transaction(&found.id))
             && pattern.as_ref().is_none_or(|pattern| pattern.is_match(&found.id))
     };
     let listed = all.into_iter().filter(is_wanted).map(|found| {
@@ -92,8 +95,11 @@ pub(crate) async fn describe_transactions(
     let partitions =
         catalog.topics().flat_map(|topic| topic.logs.iter().zip(0..).map(move |(log, at)| (log, (topic, at))));
     let partitions: FxHashMap<_, _> = partitions.collect();
-    let describe = |id| {
+    let describe = |id: Name| {
         let state = describe_transactions_response::TransactionState::default().with_transactional_id(text(&id).into());
+        if let Err(error) = call.pass.allow(Action::See, Resource::Transaction(&id)) {
+            return state.with_error_code(error.code());
+        }
         let Ok(index) = found.binary_search_by(|found| found.id.cmp(&id)) else {
             return state.with_error_code(absent.code());
         };
@@ -101,6 +107,7 @@ pub(crate) async fn describe_transactions(
         for participant in &found.participants {
             if let Participant::Log(log) = participant
                 && let Some((topic, partition)) = partitions.get(log)
+                && call.pass.sees_topic(&topic.name)
             {
                 topics.entry(&topic.name).or_default().push(*partition);
             }
@@ -123,7 +130,7 @@ pub(crate) async fn describe_producers(call: &Call, request: DescribeProducersRe
         asked.entry(topic.name).or_default().extend(topic.partition_indexes);
     }
     let logs =
-        asked.iter().flat_map(|(topic, indexes)| indexes.iter().map(move |&index| find_log(catalog, topic, index)));
+        asked.iter().flat_map(|(topic, indexes)| indexes.iter().map(move |&index| find_log(call, Action::Read, catalog, topic, index)));
     let mut next = ask_logs(logs.collect(), async |logs| call.engine.producers(logs).await).await;
 
     let describe = |producer: ProducerState| {
@@ -150,6 +157,7 @@ pub(crate) async fn describe_producers(call: &Call, request: DescribeProducersRe
 /// An operator's abort. Ending a transaction in one partition would break it in two, so all of it is aborted.
 pub(crate) async fn write_txn_markers(call: &Call, request: WriteTxnMarkersRequest) -> WriteTxnMarkersResponse {
     let all = call.engine.describe_transactions(None).await.map_err(|_| ResponseError::NotLeaderOrFollower);
+    let all = call.pass.allow(Action::Configure, Resource::Broker).and(all);
     let by_producer = all.map(|all| all.into_iter().map(|found| (found.owner.id, found)).collect::<FxHashMap<_, _>>());
     let mut results = Vec::new();
     for marker in request.markers {
@@ -178,7 +186,7 @@ async fn abort(call: &Call, marker: &WritableTxnMarker, found: Option<&Descripti
     let catalog = call.engine.catalog();
     for topic in &marker.topics {
         for &index in &topic.partition_indexes {
-            let participant = Participant::Log(find_log(&catalog, &topic.name, index)?);
+            let participant = Participant::Log(find_log(call, Action::Configure, &catalog, &topic.name, index)?);
             found.participants.binary_search(&participant).map_err(|_| ResponseError::InvalidTxnState)?;
         }
     }

@@ -13,6 +13,7 @@ use kafka_protocol::messages::{
     AddOffsetsToTxnRequest, AddOffsetsToTxnResponse, AddPartitionsToTxnRequest, AddPartitionsToTxnResponse,
     EndTxnRequest, EndTxnResponse, InitProducerIdRequest, InitProducerIdResponse, ProducerId, TransactionalId,
 };
+use millrun_engine::access::{Action, Resource};
 use millrun_engine::group::Name;
 use millrun_engine::txn::{Joining, Marker, Outcome, Owner, Participant, Refusal};
 
@@ -72,7 +73,15 @@ fn name(id: &TransactionalId) -> Name {
     id.as_str().into()
 }
 
+/// As in Kafka, to use a transactional id is to write it.
+fn allow(call: &Call, id: &TransactionalId) -> Result<(), ResponseError> {
+    call.pass.allow(Action::Write, Resource::Transaction(id))
+}
+
 pub(super) async fn init_producer_id(call: &Call, request: InitProducerIdRequest) -> InitProducerIdResponse {
+    if let Some(Err(error)) = request.transactional_id.as_ref().map(|id| allow(call, id)) {
+        return InitProducerIdResponse::default().with_error_code(error.code()).with_producer_epoch(NOBODY.epoch);
+    }
     let current = Some(owner(request.producer_id, request.producer_epoch)).filter(|current| *current != NOBODY);
     let outcome = match &request.transactional_id {
         _ if current.is_some_and(|current| current.id == -1 || current.epoch == -1) => Err(Refusal::InvalidId),
@@ -90,9 +99,10 @@ pub(super) async fn init_producer_id(call: &Call, request: InitProducerIdRequest
 /// Adds all of the partitions or none.
 pub(super) async fn add_partitions(call: &Call, request: AddPartitionsToTxnRequest) -> AddPartitionsToTxnResponse {
     let (catalog, topics) = (&call.engine.catalog(), &request.v3_and_below_topics);
-    let find = |topic: &AddPartitionsToTxnTopic, partition| find_log(catalog, &topic.name, partition);
+    let allowed = allow(call, &request.v3_and_below_transactional_id);
+    let find = |topic: &AddPartitionsToTxnTopic, partition| allowed.and_then(|()| find_log(call, Action::Write, catalog, &topic.name, partition));
     let logs = topics.iter().flat_map(|topic| topic.partitions.iter().map(move |&partition| find(topic, partition)));
-    let code = match logs.map(|log| log.map(Participant::Log)).collect() {
+    let code = match allowed.and_then(|()| logs.map(|log| log.map(Participant::Log)).collect()) {
         Err(_) => ResponseError::OperationNotAttempted.code(),
         Ok(participants) => {
             let id = name(&request.v3_and_below_transactional_id);
@@ -112,12 +122,19 @@ pub(super) async fn add_partitions(call: &Call, request: AddPartitionsToTxnReque
 }
 
 pub(super) async fn add_offsets(call: &Call, request: AddOffsetsToTxnRequest) -> AddOffsetsToTxnResponse {
+    let for_group = call.pass.allow(Action::Read, Resource::Group(&request.group_id));
+    if let Err(error) = allow(call, &request.transactional_id).and(for_group) {
+        return AddOffsetsToTxnResponse::default().with_error_code(error.code());
+    }
     let (id, owner) = (name(&request.transactional_id), owner(request.producer_id, request.producer_epoch));
     let outcome = call.engine.add_to_transaction(id, owner, vec![Participant::Group(request.group_id.as_str().into())]);
     AddOffsetsToTxnResponse::default().with_error_code(CONTROL.code(call, &outcome.await))
 }
 
 pub(super) async fn end_txn(call: &Call, request: EndTxnRequest) -> EndTxnResponse {
+    if let Err(error) = allow(call, &request.transactional_id) {
+        return EndTxnResponse::default().with_error_code(error.code());
+    }
     let outcome = if request.committed { Outcome::Commit } else { Outcome::Abort };
     let marker = Marker { owner: owner(request.producer_id, request.producer_epoch), outcome };
     let renews = call.version >= CONTROL.implicit;

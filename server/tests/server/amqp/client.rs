@@ -53,16 +53,31 @@ impl Client {
         Self { socket, out: PROTOCOL_HEADER[..].into(), input: BytesMut::new(), payload: Vec::new() }
     }
 
-    pub fn open(broker: &Broker) -> Self {
+    /// Has sent its login.
+    pub fn introduce(broker: &Broker, user: &str, password: &str) -> Self {
         let mut client = Self::connect(broker);
         assert!(matches!(client.method(), Method::ConnectionStart { .. }));
-        let capabilities = Table::from_iter([("connection.blocked", true.into())]);
+        let capabilities = Table::from_iter(["connection.blocked", "authentication_failure_close"].map(|name| (name, true.into())));
         let properties = &table([("capabilities", Value::Table(capabilities))]);
-        let response = &table([("LOGIN", "guest".into()), ("PASSWORD", "guest".into())]);
+        let response = &table([("LOGIN", Value::text(user.to_owned())), ("PASSWORD", Value::text(password.to_owned()))]);
         Method::ConnectionStartOk { properties, mechanism: b"AMQPLAIN", response, locale: b"" }.put(&mut client.out, 0);
-        assert!(matches!(client.method(), Method::ConnectionTune { .. }));
-        Method::ConnectionTuneOk { channel_max: 0, frame_max: FRAME_MAX as u32, heartbeat: 0 }.put(&mut client.out, 0);
-        Method::ConnectionOpen { vhost: b"/" }.put(&mut client.out, 0);
+        client
+    }
+
+    /// Has asked for a virtual host.
+    pub fn ask_for(mut self, vhost: &str) -> Self {
+        assert!(matches!(self.method(), Method::ConnectionTune { .. }));
+        Method::ConnectionTuneOk { channel_max: 0, frame_max: FRAME_MAX as u32, heartbeat: 0 }.put(&mut self.out, 0);
+        Method::ConnectionOpen { vhost: vhost.as_bytes() }.put(&mut self.out, 0);
+        self
+    }
+
+    pub fn open(broker: &Broker) -> Self {
+        Self::open_as(broker, "guest", "guest")
+    }
+
+    pub fn open_as(broker: &Broker, user: &str, password: &str) -> Self {
+        let mut client = Self::introduce(broker, user, password).ask_for("/");
         assert_eq!(client.method(), Method::ConnectionOpenOk);
         assert_eq!(client.call(Method::ChannelOpen), Method::ChannelOpenOk);
         client
