@@ -19,7 +19,13 @@ use rustc_hash::FxHashMap;
 use super::errors::{check_epoch, read_error};
 use super::{Call, LEADER_EPOCH};
 
-pub(super) fn find_log(call: &Call, action: Action, catalog: &Catalog, topic: &str, partition: i32) -> Result<LogId, ResponseError> {
+pub(super) fn find_log(
+    call: &Call,
+    action: Action,
+    catalog: &Catalog,
+    topic: &str,
+    partition: i32,
+) -> Result<LogId, ResponseError> {
     call.pass.topic(action, catalog, topic)?.log(partition).ok_or(ResponseError::UnknownTopicOrPartition)
 }
 
@@ -97,7 +103,8 @@ pub(super) async fn offset_for_leader_epoch(
     let catalog = &call.engine.catalog();
     let logs = request.topics.iter().flat_map(|topic| {
         let log = |partition, epoch| {
-            find_log(call, Action::See, catalog, &topic.topic, partition).and_then(|log| check_epoch(epoch).map(|()| log))
+            find_log(call, Action::See, catalog, &topic.topic, partition)
+                .and_then(|log| check_epoch(epoch).map(|()| log))
         };
         topic.partitions.iter().map(move |asked| log(asked.partition, asked.current_leader_epoch))
     });

@@ -93,7 +93,12 @@ pub async fn begin(engine: &Engine, pass: &Pass, body: Bytes, version: i16) -> R
     }
     let pending = match accepted.iter().find_map(|(_, batch)| batch.header().owner()) {
         None => Ok(engine.append(accepted).await),
-        Some(_) if transactional_id.is_empty() || pass.allow(Action::Write, Resource::Transaction(&transactional_id)).is_err() => Err(ResponseError::TransactionalIdAuthorizationFailed.into()),
+        Some(_)
+            if transactional_id.is_empty()
+                || pass.allow(Action::Write, Resource::Transaction(&transactional_id)).is_err() =>
+        {
+            Err(ResponseError::TransactionalIdAuthorizationFailed.into())
+        }
         // A commit counts on every write having been answered.
         Some(_) if acks == 0 => Err(ResponseError::InvalidRequiredAcks.into()),
         Some(owner) => {

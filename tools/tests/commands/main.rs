@@ -1,5 +1,6 @@
 //! The real binary, against a real broker.
 
+mod access;
 mod bench;
 mod groups;
 mod harness;

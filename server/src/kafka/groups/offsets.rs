@@ -113,7 +113,9 @@ pub(crate) async fn offset_fetch(call: &Call, request: OffsetFetchRequest) -> Of
         (group.group_id, Action::FetchOffsets { caller, topics })
     };
     let answers = ask_each(call, request.groups.into_iter().map(action).collect()).await;
-    let groups = answers.into_iter().map(|(group, answer)| fetched_group(call, listing.contains(&group), group, answer, request.require_stable));
+    let groups = answers
+        .into_iter()
+        .map(|(group, answer)| fetched_group(call, listing.contains(&group), group, answer, request.require_stable));
     OffsetFetchResponse::default().with_groups(groups.collect())
 }
 
@@ -170,7 +172,10 @@ async fn fetch_one_group(call: &Call, request: OffsetFetchRequest) -> OffsetFetc
     } else {
         let found = offsets_in(call, request.topics.is_none(), answer).into_iter().map(|(t, refusal)| {
             let is_unstable = |index| request.require_stable && t.unstable.contains(&index);
-            let partitions = t.partitions.into_iter().map(|(index, at)| partition(refusal.unwrap_or(code), index, at, is_unstable(index)));
+            let partitions = t
+                .partitions
+                .into_iter()
+                .map(|(index, at)| partition(refusal.unwrap_or(code), index, at, is_unstable(index)));
             topic(text(&t.name).into(), partitions.collect())
         });
         found.collect()

@@ -129,8 +129,9 @@ pub(crate) async fn describe_producers(call: &Call, request: DescribeProducersRe
     for topic in request.topics {
         asked.entry(topic.name).or_default().extend(topic.partition_indexes);
     }
-    let logs =
-        asked.iter().flat_map(|(topic, indexes)| indexes.iter().map(move |&index| find_log(call, Action::Read, catalog, topic, index)));
+    let logs = asked.iter().flat_map(|(topic, indexes)| {
+        indexes.iter().map(move |&index| find_log(call, Action::Read, catalog, topic, index))
+    });
     let mut next = ask_logs(logs.collect(), async |logs| call.engine.producers(logs).await).await;
 
     let describe = |producer: ProducerState| {

@@ -100,7 +100,9 @@ pub(super) async fn init_producer_id(call: &Call, request: InitProducerIdRequest
 pub(super) async fn add_partitions(call: &Call, request: AddPartitionsToTxnRequest) -> AddPartitionsToTxnResponse {
     let (catalog, topics) = (&call.engine.catalog(), &request.v3_and_below_topics);
     let allowed = allow(call, &request.v3_and_below_transactional_id);
-    let find = |topic: &AddPartitionsToTxnTopic, partition| allowed.and_then(|()| find_log(call, Action::Write, catalog, &topic.name, partition));
+    let find = |topic: &AddPartitionsToTxnTopic, partition| {
+        allowed.and_then(|()| find_log(call, Action::Write, catalog, &topic.name, partition))
+    };
     let logs = topics.iter().flat_map(|topic| topic.partitions.iter().map(move |&partition| find(topic, partition)));
     let code = match allowed.and_then(|()| logs.map(|log| log.map(Participant::Log)).collect()) {
         Err(_) => ResponseError::OperationNotAttempted.code(),

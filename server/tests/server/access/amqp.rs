@@ -36,7 +36,11 @@ fn takes(broker: &Broker, needs: &[&str], send: impl Fn(&mut Client)) {
             Method::ConnectionClose { text, .. } => panic!("{needs:?}: {}", String::from_utf8_lossy(text)),
             _ => None,
         };
-        assert_eq!(refusal.as_ref().map(|(code, _)| *code), lack.map(|_| 403), "{needs:?} without {lack:?}: {refusal:?}");
+        assert_eq!(
+            refusal.as_ref().map(|(code, _)| *code),
+            lack.map(|_| 403),
+            "{needs:?} without {lack:?}: {refusal:?}"
+        );
     }
 }
 
@@ -61,9 +65,18 @@ fn each_missing_permission_closes_the_channel() {
         (&["configure exchange:new"], exchange("new", false, &[])),
         (&["see exchange:e"], exchange("e", true, &[])),
         (&["read exchange:e", "write queue:q"], bind(b"q")),
-        (&["read exchange:e", "write queue:q"], Method::QueueUnbind { queue: b"q", exchange: b"e", routing_key, arguments }),
-        (&["read exchange:e", "write exchange:f"], Method::ExchangeBind { destination, source, routing_key, no_wait, arguments }),
-        (&["read exchange:e", "write exchange:f"], Method::ExchangeUnbind { destination, source, routing_key, no_wait, arguments }),
+        (
+            &["read exchange:e", "write queue:q"],
+            Method::QueueUnbind { queue: b"q", exchange: b"e", routing_key, arguments },
+        ),
+        (
+            &["read exchange:e", "write exchange:f"],
+            Method::ExchangeBind { destination, source, routing_key, no_wait, arguments },
+        ),
+        (
+            &["read exchange:e", "write exchange:f"],
+            Method::ExchangeUnbind { destination, source, routing_key, no_wait, arguments },
+        ),
         (&["configure queue:q"], delete(b"q")),
         (&["configure exchange:f"], Method::ExchangeDelete { exchange: b"f", if_unused: false, no_wait }),
         // A stream is a topic, so no grant on queues opens it.

@@ -36,7 +36,11 @@ fn paths_in(source: &Path) -> BTreeSet<String> {
     if source.is_dir() {
         return source.read_dir().unwrap().flat_map(|entry| paths_in(&entry.unwrap().path())).collect();
     }
-    let text = if source.extension().is_some_and(|it| it == "rs") { std::fs::read_to_string(source).unwrap() } else { String::new() };
+    let text = if source.extension().is_some_and(|it| it == "rs") {
+        std::fs::read_to_string(source).unwrap()
+    } else {
+        String::new()
+    };
     let literal = regex::Regex::new(r#""(/[\w/{}*.-]*)""#).unwrap();
     literal.captures_iter(&text).map(|found| found[1].to_owned()).collect()
 }
@@ -46,7 +50,9 @@ fn every_path(name: &str) -> BTreeSet<String> {
     let parameter = regex::Regex::new(r"\{.*?\}").unwrap();
     let paths = paths_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src/http"));
     assert!(paths.contains("/api/queues/{vhost}/{name}/contents") && paths.contains("/healthz"));
-    let fill = |path: &String| parameter.replace_all(&path.replace("{vhost}", "%2F").replace("{kind}", "q"), name).into_owned();
+    let fill = |path: &String| {
+        parameter.replace_all(&path.replace("{vhost}", "%2F").replace("{kind}", "q"), name).into_owned()
+    };
     paths.iter().map(fill).filter(|path| path != "/healthz").collect()
 }
 
@@ -101,7 +107,8 @@ fn no_path_shows_or_changes_what_a_user_has_no_grant_on() {
     for list in ["topics", "groups", "lag", "queues", "exchanges", "bindings"].map(|it| format!("/api/{it}")) {
         assert!(ask(&user, "GET", &list).1.contains("\"own\"") && ask(&monitor, "GET", &list).1.contains("secret"));
     }
-    let totals = &serde_json::from_str::<serde_json::Value>(&ask(&user, "GET", "/api/overview").1).unwrap()["object_totals"];
+    let totals =
+        &serde_json::from_str::<serde_json::Value>(&ask(&user, "GET", "/api/overview").1).unwrap()["object_totals"];
     assert!(["topics", "groups", "queues", "exchanges"].iter().all(|kind| totals[kind] == 1), "{totals}");
 }
 
@@ -162,6 +169,9 @@ fn only_administrators_manage_users_policies_and_virtual_hosts_and_no_reply_has_
     ] {
         assert_eq!(broker.ask((&monitor, PASSWORD), request, body).0, 403, "{request}");
         let reply = broker.ask((ADMIN, PASSWORD), request, body);
-        assert!(reply.0 == status && !["s3cret", "salt", "_key"].iter().any(|it| reply.1.contains(it)), "{request}: {reply:?}");
+        assert!(
+            reply.0 == status && !["s3cret", "salt", "_key"].iter().any(|it| reply.1.contains(it)),
+            "{request}: {reply:?}"
+        );
     }
 }

@@ -10,8 +10,12 @@ use super::ADMIN;
 use crate::harness::{Broker, Client};
 use crate::requests::{BROKER, TOPIC, Topic, batch, creatable, join_request, resource, text};
 
-const REFUSALS: [ResponseError; 4] =
-    [TopicAuthorizationFailed, GroupAuthorizationFailed, TransactionalIdAuthorizationFailed, ClusterAuthorizationFailed];
+const REFUSALS: [ResponseError; 4] = [
+    TopicAuthorizationFailed,
+    GroupAuthorizationFailed,
+    TransactionalIdAuthorizationFailed,
+    ClusterAuthorizationFailed,
+];
 
 /// Makes a request about the topic `t`, the group `g` and the transactional id `x`, and gives its code.
 type Ask = fn(&mut Client, &Topic) -> i16;
@@ -29,11 +33,21 @@ enum Rule {
 fn rule(key: ApiKey) -> Rule {
     use Rule::Needs;
     match key {
-        ApiKey::Produce => Needs(&["write topic:t"], |c, t| c.call(13, &t.produce(0, &batch("a"))).responses[0].partition_responses[0].error_code),
-        ApiKey::Fetch => Needs(&["read topic:t"], |c, t| c.call(18, &t.fetch(&[(0, 0)])).responses[0].partitions[0].error_code),
-        ApiKey::ListOffsets => Needs(&["see topic:t"], |c, t| c.call(9, &t.list_offsets(-1)).topics[0].partitions[0].error_code),
-        ApiKey::OffsetForLeaderEpoch => Needs(&["see topic:t"], |c, t| c.call(4, &t.epoch_end()).topics[0].partitions[0].error_code),
-        ApiKey::DeleteRecords => Needs(&["configure topic:t"], |c, t| c.call(2, &t.trim(0)).topics[0].partitions[0].error_code),
+        ApiKey::Produce => Needs(&["write topic:t"], |c, t| {
+            c.call(13, &t.produce(0, &batch("a"))).responses[0].partition_responses[0].error_code
+        }),
+        ApiKey::Fetch => {
+            Needs(&["read topic:t"], |c, t| c.call(18, &t.fetch(&[(0, 0)])).responses[0].partitions[0].error_code)
+        }
+        ApiKey::ListOffsets => {
+            Needs(&["see topic:t"], |c, t| c.call(9, &t.list_offsets(-1)).topics[0].partitions[0].error_code)
+        }
+        ApiKey::OffsetForLeaderEpoch => {
+            Needs(&["see topic:t"], |c, t| c.call(4, &t.epoch_end()).topics[0].partitions[0].error_code)
+        }
+        ApiKey::DeleteRecords => {
+            Needs(&["configure topic:t"], |c, t| c.call(2, &t.trim(0)).topics[0].partitions[0].error_code)
+        }
         ApiKey::Metadata => Needs(&["see topic:t"], |c, t| metadata(c, &t.name)),
         ApiKey::DescribeTopicPartitions => Needs(&["see topic:t"], |c, t| {
             let asked = describe_topic_partitions_request::TopicRequest::default().with_name(t.name.clone());
@@ -42,12 +56,20 @@ fn rule(key: ApiKey) -> Rule {
         ApiKey::CreateTopics => Needs(&["configure topic:new"], |c, _| {
             c.call(7, &CreateTopicsRequest::default().with_topics(vec![creatable("new", 1, &[])])).topics[0].error_code
         }),
-        ApiKey::DeleteTopics => Needs(&["configure topic:absent"], |c, _| c.call(5, &Topic::absent().delete()).responses[0].error_code),
+        ApiKey::DeleteTopics => {
+            Needs(&["configure topic:absent"], |c, _| c.call(5, &Topic::absent().delete()).responses[0].error_code)
+        }
         ApiKey::CreatePartitions => Needs(&["configure topic:t"], |c, t| c.call(3, &t.grow(2)).results[0].error_code),
         ApiKey::DescribeConfigs => Needs(&["see topic:t"], |c, t| describe_configs(c, TOPIC, &t.name)),
-        ApiKey::AlterConfigs => Needs(&["configure topic:t"], |c, t| c.call(2, &t.replace_configs("retention.ms", "-1")).responses[0].error_code),
-        ApiKey::IncrementalAlterConfigs => Needs(&["configure topic:t"], |c, t| c.call(1, &t.edit(&[])).responses[0].error_code),
-        ApiKey::DescribeLogDirs => Rule::Role(Role::Monitor, |c, _| c.call(4, &DescribeLogDirsRequest::default()).error_code),
+        ApiKey::AlterConfigs => Needs(&["configure topic:t"], |c, t| {
+            c.call(2, &t.replace_configs("retention.ms", "-1")).responses[0].error_code
+        }),
+        ApiKey::IncrementalAlterConfigs => {
+            Needs(&["configure topic:t"], |c, t| c.call(1, &t.edit(&[])).responses[0].error_code)
+        }
+        ApiKey::DescribeLogDirs => {
+            Rule::Role(Role::Monitor, |c, _| c.call(4, &DescribeLogDirsRequest::default()).error_code)
+        }
         ApiKey::ListGroups | ApiKey::ListConfigResources | ApiKey::ListTransactions => Rule::Lists,
         ApiKey::ApiVersions | ApiKey::SaslHandshake | ApiKey::SaslAuthenticate | ApiKey::FindCoordinator => Rule::Login,
         ApiKey::DescribeCluster | ApiKey::ListPartitionReassignments => Rule::Login,
@@ -59,11 +81,14 @@ fn rule(key: ApiKey) -> Rule {
 fn group_rule(key: ApiKey) -> Rule {
     use Rule::Needs;
     match key {
-        ApiKey::OffsetCommit => Needs(&["read group:g", "read topic:t"], |c, t| c.call(10, &t.commit("g", 0, 1)).topics[0].partitions[0].error_code),
+        ApiKey::OffsetCommit => Needs(&["read group:g", "read topic:t"], |c, t| {
+            c.call(10, &t.commit("g", 0, 1)).topics[0].partitions[0].error_code
+        }),
         ApiKey::OffsetFetch => Needs(&["see group:g", "see topic:t"], |c, t| {
             let asked = offset_fetch_request::OffsetFetchRequestTopics::default().with_name(t.name.clone());
             let asked = Some(vec![asked.with_partition_indexes(vec![0])]);
-            let asked = offset_fetch_request::OffsetFetchRequestGroup::default().with_group_id(text("g")).with_topics(asked);
+            let asked =
+                offset_fetch_request::OffsetFetchRequestGroup::default().with_group_id(text("g")).with_topics(asked);
             let group = &c.call(9, &OffsetFetchRequest::default().with_groups(vec![asked])).groups[0];
             let Some(found) = group.topics.first().map(|topic| &topic.partitions[0]) else { return group.error_code };
             assert_eq!(found.committed_offset, if found.error_code == 0 { 1 } else { -1 });
@@ -71,15 +96,22 @@ fn group_rule(key: ApiKey) -> Rule {
         }),
         ApiKey::OffsetDelete => Needs(&["configure group:g", "read topic:t"], |c, t| {
             let asked = offset_delete_request::OffsetDeleteRequestTopic::default().with_name(t.name.clone());
-            let request = OffsetDeleteRequest::default().with_topics(vec![asked.with_partitions(vec![Default::default()])]);
+            let request =
+                OffsetDeleteRequest::default().with_topics(vec![asked.with_partitions(vec![Default::default()])]);
             let answer = c.call(0, &request.with_group_id(text("g")));
             answer.topics.first().map_or(answer.error_code, |topic| topic.partitions[0].error_code)
         }),
-        ApiKey::JoinGroup => Needs(&["read group:g"], |c, _| c.call(9, &join_request("g", "stranger", None)).error_code),
+        ApiKey::JoinGroup => {
+            Needs(&["read group:g"], |c, _| c.call(9, &join_request("g", "stranger", None)).error_code)
+        }
         ApiKey::SyncGroup => Needs(&["read group:g"], |c, _| c.sync(5, "g", &Default::default()).error_code),
         ApiKey::Heartbeat => Needs(&["read group:g"], |c, _| c.heartbeat(4, "g", &Default::default(), None)),
-        ApiKey::LeaveGroup => Needs(&["read group:g"], |c, _| c.call(5, &LeaveGroupRequest::default().with_group_id(text("g"))).error_code),
-        ApiKey::ConsumerGroupHeartbeat => Needs(&["read group:g", "see topic:t"], |c, t| c.call(1, &t.subscribe("g")).error_code),
+        ApiKey::LeaveGroup => Needs(&["read group:g"], |c, _| {
+            c.call(5, &LeaveGroupRequest::default().with_group_id(text("g"))).error_code
+        }),
+        ApiKey::ConsumerGroupHeartbeat => {
+            Needs(&["read group:g", "see topic:t"], |c, t| c.call(1, &t.subscribe("g")).error_code)
+        }
         ApiKey::DescribeGroups => Needs(&["see group:g"], |c, _| {
             c.call(5, &DescribeGroupsRequest::default().with_groups(vec![text("g")])).groups[0].error_code
         }),
@@ -97,15 +129,19 @@ fn transaction_rule(key: ApiKey) -> Rule {
     use Rule::Needs;
     match key {
         ApiKey::InitProducerId => Needs(&["write transaction:x"], |c, _| init(c, "x").error_code),
-        ApiKey::EndTxn => Needs(&["write transaction:x"], |c, _| c.call(5, &EndTxnRequest::default().with_transactional_id(text("x"))).error_code),
+        ApiKey::EndTxn => Needs(&["write transaction:x"], |c, _| {
+            c.call(5, &EndTxnRequest::default().with_transactional_id(text("x"))).error_code
+        }),
         ApiKey::AddPartitionsToTxn => Needs(&["write transaction:x", "write topic:t"], |c, t| {
             let topic = add_partitions_to_txn_request::AddPartitionsToTxnTopic::default().with_name(t.name.clone());
-            let request = AddPartitionsToTxnRequest::default().with_v3_and_below_topics(vec![topic.with_partitions(vec![0])]);
+            let request =
+                AddPartitionsToTxnRequest::default().with_v3_and_below_topics(vec![topic.with_partitions(vec![0])]);
             let answer = c.call(3, &request.with_v3_and_below_transactional_id(text("x")));
             answer.results_by_topic_v3_and_below[0].results_by_partition[0].partition_error_code
         }),
         ApiKey::AddOffsetsToTxn => Needs(&["write transaction:x", "read group:g"], |c, _| {
-            c.call(4, &AddOffsetsToTxnRequest::default().with_transactional_id(text("x")).with_group_id(text("g"))).error_code
+            c.call(4, &AddOffsetsToTxnRequest::default().with_transactional_id(text("x")).with_group_id(text("g")))
+                .error_code
         }),
         ApiKey::TxnOffsetCommit => Needs(&["write transaction:x", "read group:g", "read topic:t"], |c, t| {
             let (owner, topic) = (init(c, "x"), txn_offset_commit_request::TxnOffsetCommitRequestTopic::default());
@@ -125,8 +161,10 @@ fn transaction_rule(key: ApiKey) -> Rule {
         }),
         ApiKey::WriteTxnMarkers => Rule::Role(Role::Admin, |c, t| {
             let topic = write_txn_markers_request::WritableTxnMarkerTopic::default().with_name(t.name.clone());
-            let marker = write_txn_markers_request::WritableTxnMarker::default().with_topics(vec![topic.with_partition_indexes(vec![0])]);
-            c.call(1, &WriteTxnMarkersRequest::default().with_markers(vec![marker])).markers[0].topics[0].partitions[0].error_code
+            let marker = write_txn_markers_request::WritableTxnMarker::default()
+                .with_topics(vec![topic.with_partition_indexes(vec![0])]);
+            c.call(1, &WriteTxnMarkersRequest::default().with_markers(vec![marker])).markers[0].topics[0].partitions[0]
+                .error_code
         }),
         _ => panic!("nobody has said what {key:?} takes"),
     }
@@ -149,8 +187,13 @@ fn init(client: &mut Client, id: &str) -> InitProducerIdResponse {
 fn produce_in_transaction(client: &mut Client, topic: &Topic) -> i16 {
     let (owner, mut builder) = (init(client, "x"), Builder::default());
     builder.push(1000, None, Some(b"a"), &[]);
-    let batch = builder.finish_transactional(Producer { id: owner.producer_id.0.max(0), epoch: owner.producer_epoch.max(0), sequence: 0 });
-    let request = topic.produce(0, &[batch.header().as_bytes(), batch.body()].concat()).with_transactional_id(Some(text("x")));
+    let batch = builder.finish_transactional(Producer {
+        id: owner.producer_id.0.max(0),
+        epoch: owner.producer_epoch.max(0),
+        sequence: 0,
+    });
+    let request =
+        topic.produce(0, &[batch.header().as_bytes(), batch.body()].concat()).with_transactional_id(Some(text("x")));
     client.call(12, &request).responses[0].partition_responses[0].error_code
 }
 
@@ -173,9 +216,10 @@ fn each_missing_permission_is_refused_with_its_code() {
             _ => TransactionalIdAuthorizationFailed,
         };
         let (users, ask) = match rule {
-            Rule::Needs(needs, ask) => {
-                (Vec::from_iter(broker.users_around(needs).into_iter().map(|(user, lack)| (user, lack.map(code_for)))), ask)
-            }
+            Rule::Needs(needs, ask) => (
+                Vec::from_iter(broker.users_around(needs).into_iter().map(|(user, lack)| (user, lack.map(code_for)))),
+                ask,
+            ),
             Rule::Role(least, ask) => {
                 let user = |role| broker.add_user(role, vec![super::grant("all topic:*")]);
                 (Role::ALL.map(|role| (user(role), (role < least).then_some(ClusterAuthorizationFailed))).into(), ask)
@@ -206,20 +250,42 @@ fn listings_have_only_what_the_user_may_see() {
         let everything = OffsetFetchRequest::default().with_group_id(text("own")).with_topics(None);
         let resources = ListConfigResourcesRequest::default().with_resource_types(vec![TOPIC]);
         for mut listed in [
-            Vec::from_iter(client.call(12, &MetadataRequest::default().with_topics(None)).topics.into_iter().map(|it| it.name.unwrap().0)),
-            client.call(0, &DescribeTopicPartitionsRequest::default()).topics.into_iter().map(|it| it.name.unwrap().0).collect(),
+            Vec::from_iter(
+                client
+                    .call(12, &MetadataRequest::default().with_topics(None))
+                    .topics
+                    .into_iter()
+                    .map(|it| it.name.unwrap().0),
+            ),
+            client
+                .call(0, &DescribeTopicPartitionsRequest::default())
+                .topics
+                .into_iter()
+                .map(|it| it.name.unwrap().0)
+                .collect(),
             client.call(1, &resources).config_resources.into_iter().map(|it| it.resource_name).collect(),
             client.call(5, &ListGroupsRequest::default()).groups.into_iter().map(|it| it.group_id.0).collect(),
             client.call(7, &everything).topics.into_iter().map(|it| it.name.0).collect(),
-            client.call(1, &ListTransactionsRequest::default()).transaction_states.into_iter().map(|it| it.transactional_id.0).collect(),
+            client
+                .call(1, &ListTransactionsRequest::default())
+                .transaction_states
+                .into_iter()
+                .map(|it| it.transactional_id.0)
+                .collect(),
         ] {
             listed.sort();
             assert_eq!(Vec::from_iter(listed.iter().map(|name| name.as_str())), expected);
         }
     }
     let mut client = broker.client_as(&own);
-    assert_eq!([metadata(&mut client, "secret"), metadata(&mut client, "absent")], [TopicAuthorizationFailed.code(); 2]);
-    let everything = Topic::absent().subscribe("own-2").with_subscribed_topic_names(None).with_subscribed_topic_regex(Some(text(".*")));
+    assert_eq!(
+        [metadata(&mut client, "secret"), metadata(&mut client, "absent")],
+        [TopicAuthorizationFailed.code(); 2]
+    );
+    let everything = Topic::absent()
+        .subscribe("own-2")
+        .with_subscribed_topic_names(None)
+        .with_subscribed_topic_regex(Some(text(".*")));
     assert_eq!(client.call(1, &everything).assignment.unwrap().topic_partitions.len(), 1);
 }
 

@@ -30,7 +30,8 @@ fn scram(client: &mut Client, hash: Hash, user: &str, password: &str) -> (String
 fn only_the_right_password_of_a_user_gets_in_on_any_listener() {
     let broker = Broker::with_admin();
     // The right one comes first, so that the wrong ones meet a broker that remembers it.
-    for (user, password) in [(ADMIN, PASSWORD), (ADMIN, "wrong"), (ADMIN, ""), ("nobody", PASSWORD), ("guest", "guest")] {
+    for (user, password) in [(ADMIN, PASSWORD), (ADMIN, "wrong"), (ADMIN, ""), ("nobody", PASSWORD), ("guest", "guest")]
+    {
         let is_right = (user, password) == (ADMIN, PASSWORD);
         for hash in [None, Some(Hash::Sha256), Some(Hash::Sha512)] {
             let mut client = broker.client();
@@ -128,7 +129,8 @@ fn the_first_user_ends_connections_without_a_login_and_the_last_takes_the_logins
     assert_eq!((add(Some(Role::Client)), add(None)), (Err(UserError::NoAdmin), Ok(())));
     assert!(kafka.is_closed() && amqp.close_code() == 320);
 
-    let (other, delete) = (broker.user(&[]), |name, keep_one| broker.change_user(name, UserChange::Delete { keep_one }));
+    let (other, delete) =
+        (broker.user(&[]), |name, keep_one| broker.change_user(name, UserChange::Delete { keep_one }));
     assert_eq!((delete(ADMIN, false), delete(&other, true)), (Err(UserError::NoAdmin), Ok(())));
     assert_eq!((delete(ADMIN, true), delete(ADMIN, false)), (Err(UserError::Last), Ok(())));
     broker.client().create("u", 1, &[]);
@@ -151,7 +153,8 @@ fn an_open_connection_gains_rights_at_once_and_ends_on_any_loss() {
         amqp.call(consume("q", &[]));
         assert_ne!(kafka.append(&topic, 0, &batch("refused")).0, 0);
         broker.change_user(&user, UserChange::Grant(vec![grant("write topic:t")])).unwrap();
-        let (_, offset) = (0..10_000).map(|_| kafka.append(&topic, 0, &batch("a"))).find(|(code, _)| *code == 0).unwrap();
+        let (_, offset) =
+            (0..10_000).map(|_| kafka.append(&topic, 0, &batch("a"))).find(|(code, _)| *code == 0).unwrap();
 
         kafka.send(12, &topic.fetch(&[(0, offset + 1)]).with_min_bytes(1).with_max_wait_ms(i32::MAX));
         let keeps_password = matches!(loss, UserChange::Revoke(_) | UserChange::Edit { password: None, .. });

@@ -27,7 +27,12 @@ fn grant(text: &str) -> Grant {
     let (kind, pattern) = target.split_once(':').unwrap();
     let [read, write, configure] = ["read", "write", "configure"].map(|name| right == name || right == "all");
     let rights = Rights { read, write: write || right == "see", configure };
-    Grant { kind: Kind::ALL.into_iter().find(|it| it.name() == kind).unwrap(), vhost: "/".into(), pattern: pattern.into(), rights }
+    Grant {
+        kind: Kind::ALL.into_iter().find(|it| it.name() == kind).unwrap(),
+        vhost: "/".into(),
+        pattern: pattern.into(),
+        rights,
+    }
 }
 
 impl Broker {
@@ -60,8 +65,11 @@ impl Broker {
             let missing = grant(need);
             let others = needs.iter().map(|other| grant(other)).filter(|other| !other.has_same_target(&missing));
             let alike = Kind::ALL.map(|kind| Grant { kind, rights: ALL, ..missing.clone() });
-            let alike = alike.map(|it| if it.kind == missing.kind { Grant { pattern: format!("{}x", it.pattern), ..it } } else { it });
-            let rest = (!need.starts_with("see")).then(|| Grant { rights: ALL.without(missing.rights), ..missing.clone() });
+            let alike = alike.map(|it| {
+                if it.kind == missing.kind { Grant { pattern: format!("{}x", it.pattern), ..it } } else { it }
+            });
+            let rest =
+                (!need.starts_with("see")).then(|| Grant { rights: ALL.without(missing.rights), ..missing.clone() });
             (self.add_user(Role::Client, others.chain(alike).chain(rest).collect()), Some(missing.kind))
         };
         needs.iter().map(lacking).chain([(self.user(needs), None)]).collect()

@@ -57,9 +57,11 @@ impl Client {
     pub fn introduce(broker: &Broker, user: &str, password: &str) -> Self {
         let mut client = Self::connect(broker);
         assert!(matches!(client.method(), Method::ConnectionStart { .. }));
-        let capabilities = Table::from_iter(["connection.blocked", "authentication_failure_close"].map(|name| (name, true.into())));
+        let capabilities =
+            Table::from_iter(["connection.blocked", "authentication_failure_close"].map(|name| (name, true.into())));
         let properties = &table([("capabilities", Value::Table(capabilities))]);
-        let response = &table([("LOGIN", Value::text(user.to_owned())), ("PASSWORD", Value::text(password.to_owned()))]);
+        let response =
+            &table([("LOGIN", user.into()), ("PASSWORD", password.into())]);
         Method::ConnectionStartOk { properties, mechanism: b"AMQPLAIN", response, locale: b"" }.put(&mut client.out, 0);
         client
     }
