@@ -66,6 +66,11 @@ def build_millrun():
 
 
 @pytest.fixture(scope="session")
+def millrun_binary(pytestconfig):
+    return pytestconfig.stash[BINARY]
+
+
+@pytest.fixture(scope="session")
 def start_broker(pytestconfig, tmp_path_factory):
     @contextmanager
     def start(short_sessions=False):

@@ -9,7 +9,6 @@ import pika
 import pytest
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 
-from conftest import BINARY
 from harness.broker import Owned, free_port, unique
 from harness.process import KAFKA_TOOL, PATIENCE_SECONDS, run
 
@@ -24,7 +23,7 @@ class Secured(Owned):
 
     def __init__(self, binary, place):
         data, key, self.certificate = place / "data", place / "key.pem", str(place / "cert.pem")
-        request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -addext".split()  # noqa: SIM905
+        request = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test", "-addext"]
         names = "subjectAltName=IP:127.0.0.1"
         run("openssl", *request, names, "-keyout", key, "-out", self.certificate)
         for name in ("root", "shop"):
@@ -78,8 +77,8 @@ class Secured(Owned):
 
 
 @pytest.fixture(scope="module")
-def broker(pytestconfig, tmp_path_factory):
-    secured = Secured(pytestconfig.stash[BINARY], tmp_path_factory.mktemp("secured"))
+def broker(millrun_binary, tmp_path_factory):
+    secured = Secured(millrun_binary, tmp_path_factory.mktemp("secured"))
     yield secured
     secured.kill()
 

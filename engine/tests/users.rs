@@ -11,12 +11,13 @@ use millrun_engine::{Engine, Settings, Tuning};
 
 /// Runs an engine until `life` ends, and then cuts the power.
 fn run<T>(machine: &Machine, is_passive: bool, life: impl AsyncFnOnce(Engine) -> T) -> T {
-    let tuning = Tuning { reserve_bytes: 512 << 10, checkpoint_bytes_max: 4 << 20, snapshot_bytes: 1000, ..Tuning::default() };
+    let tuning =
+        Tuning { reserve_bytes: 512 << 10, checkpoint_bytes_max: 4 << 20, snapshot_bytes: 1000, ..Tuning::default() };
     let settings = Settings { cores: vec![0], memory_bytes: 32 << 20, tuning, is_passive, ..Settings::new("/data") };
     let life = async { life(Engine::simulate(settings, machine, Clock::starting_at(1 << 40), 1).await.unwrap()).await };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
     let outcome = tokio::task::LocalSet::new().block_on(&runtime, life);
-    machine.cut_power();
+    machine.restart();
     outcome
 }
 
@@ -51,7 +52,8 @@ fn a_passive_engine_changes_users_and_expires_nothing() {
     let machine = Machine::new(1);
     let log = run(&machine, false, async |engine| {
         let create = Change::Create { name: "t".into(), partitions: None, overrides: Default::default() };
-        let (log, mut batch) = (engine.change_topics(vec![create], false).await.unwrap().remove(0).unwrap().logs[0], Builder::default());
+        let (log, mut batch) =
+            (engine.change_topics(vec![create], false).await.unwrap().remove(0).unwrap().logs[0], Builder::default());
         batch.push(engine.clock().wall(), None, Some(b"kept"), &[]);
         engine.append(vec![(log, batch.finish_valid())]).await.wait().await.unwrap().remove(0).unwrap();
         log

@@ -69,9 +69,9 @@ impl Hash {
     }
 
     /// With a new salt. Slow on purpose.
-    pub(super) fn verifier_for(self, password: &[u8]) -> Verifier {
+    pub fn verifier_for(self, password: &[u8], iterations: u32) -> Verifier {
         let salt = ring::rand::generate::<[u8; SALT_BYTES]>(&ring::rand::SystemRandom::new());
-        self.derive(password, salt.expect("the kernel has random bytes").expose().into(), ITERATIONS).1
+        self.derive(password, salt.expect("the kernel has random bytes").expose().into(), iterations).1
     }
 
     /// Slow on purpose.

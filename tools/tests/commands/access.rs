@@ -60,7 +60,8 @@ impl Secured {
 #[test]
 fn commands_log_in_over_tls_and_can_do_what_was_granted() {
     let secured = Secured::start();
-    let [root, shop] = ["root", "shop"].map(|user| (&secured, user)).map(|(it, user)| move |words: &str| it.run(user, words, ""));
+    let [root, shop] =
+        ["root", "shop"].map(|user| (&secured, user)).map(|(it, user)| move |words: &str| it.run(user, words, ""));
     secured.run("root", "user add shop", &format!("\u{feff}{PASSWORD}\r\n")).text();
     root("topic create orders --config segment.bytes=1048576").text();
     root("topic create secret").text();
@@ -124,7 +125,13 @@ fn a_hangup_brings_in_a_new_certificate_but_not_a_broken_one() {
     let (file, log) = (|name| secured.place.path().join(name), secured.place.path().join("log"));
     let hang_up_until = |line: &str| {
         kill_process(Pid::from_child(&secured.broker.process.0), Signal::HUP).unwrap();
-        let is_logged = |_| (std::thread::sleep(std::time::Duration::from_millis(20)), std::fs::read_to_string(&log).unwrap().contains(line)).1;
+        let is_logged = |_| {
+            (
+                std::thread::sleep(std::time::Duration::from_millis(20)),
+                std::fs::read_to_string(&log).unwrap().contains(line),
+            )
+                .1
+        };
         assert!((0..3000).any(is_logged), "{line}");
     };
     std::fs::write(file("key.pem"), "").unwrap();
@@ -158,7 +165,11 @@ fn users_are_edited_offline_in_a_directory_that_is_made_private() {
     run_in(&place, "user list --data-dir data", "").fails(1, "not a Millrun data directory");
     std::fs::create_dir(&data).unwrap();
     std::fs::set_permissions(&data, PermissionsExt::from_mode(0o755)).unwrap();
-    let start = || Broker::start_with(|serve| serve.args(["--memory", "64MiB", "--data-dir", "data"]).current_dir(&place).stderr(Stdio::null()));
+    let start = || {
+        Broker::start_with(|serve| {
+            serve.args(["--memory", "64MiB", "--data-dir", "data"]).current_dir(&place).stderr(Stdio::null())
+        })
+    };
 
     let broker = start();
     assert_eq!(data.metadata().unwrap().permissions().mode() & 0o777, 0o700);

@@ -200,7 +200,8 @@ fn produce_in_transaction(client: &mut Client, topic: &Topic) -> i16 {
 #[test]
 fn each_missing_permission_is_refused_with_its_code() {
     let broker = Broker::with_admin();
-    let topic = broker.client_as(ADMIN).create("t", 1, &[]);
+    let mut admin = broker.client_as(ADMIN);
+    let topic = admin.create("t", 1, &[]);
     let besides = [
         ("a transactional write", Rule::Needs(&["write transaction:x", "write topic:t"], produce_in_transaction)),
         ("a write by name", Rule::Needs(&["write topic:t"], |c, t| c.append(t, 0, &batch("a")).0)),
@@ -226,6 +227,7 @@ fn each_missing_permission_is_refused_with_its_code() {
             }
             Rule::Lists | Rule::Login => continue,
         };
+        admin.call(9, &topic.commit("g", 0, 1));
         for (user, expected) in users {
             let error = ResponseError::try_from_code(ask(&mut broker.client_as(&user), &topic));
             assert_eq!(error.filter(|error| REFUSALS.contains(error)), expected, "{what}: {error:?}");

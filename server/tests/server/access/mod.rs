@@ -12,6 +12,7 @@ use kafka_protocol::messages::{SaslAuthenticateRequest, SaslHandshakeRequest};
 use millrun_engine::access::{Grant, Kind, Password, Rights, Role};
 use millrun_engine::catalog::{UserChange, UserError};
 use millrun_server::login::hash_password;
+use millrun_server::login::scram::Hash;
 
 use crate::harness::{Broker, Client};
 
@@ -50,7 +51,9 @@ impl Broker {
     fn add_user(&self, role: Role, grants: Vec<Grant>) -> String {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let name = format!("user-{}", COUNT.fetch_add(1, Ordering::Relaxed));
-        self.change_user(&name, UserChange::Add { role: Some(role), password: HASHED.clone() }).unwrap();
+        // There are hundreds of these, and a debug build hashes slowly.
+        let [sha256, sha512] = [Hash::Sha256, Hash::Sha512].map(|hash| hash.verifier_for(PASSWORD.as_bytes(), 1));
+        self.change_user(&name, UserChange::Add { role: Some(role), password: Box::new(Password { sha256, sha512 }) }).unwrap();
         self.change_user(&name, UserChange::Grant(grants)).unwrap();
         name
     }

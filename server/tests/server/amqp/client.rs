@@ -60,8 +60,7 @@ impl Client {
         let capabilities =
             Table::from_iter(["connection.blocked", "authentication_failure_close"].map(|name| (name, true.into())));
         let properties = &table([("capabilities", Value::Table(capabilities))]);
-        let response =
-            &table([("LOGIN", user.into()), ("PASSWORD", password.into())]);
+        let response = &table([("LOGIN", user.into()), ("PASSWORD", password.into())]);
         Method::ConnectionStartOk { properties, mechanism: b"AMQPLAIN", response, locale: b"" }.put(&mut client.out, 0);
         client
     }
