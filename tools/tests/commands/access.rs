@@ -63,7 +63,7 @@ fn commands_log_in_over_tls_and_can_do_what_was_granted() {
     let [root, shop] =
         ["root", "shop"].map(|user| (&secured, user)).map(|(it, user)| move |words: &str| it.run(user, words, ""));
     secured.run("root", "user add shop", &format!("\u{feff}{PASSWORD}\r\n")).text();
-    root("topic create orders --config segment.bytes=1048576").text();
+    root("topic create orders --topic-config segment.bytes=1048576").text();
     root("topic create secret").text();
     root("queue create jobs").text();
     root("user grant shop read,write order* queue:jobs").text();
