@@ -35,7 +35,8 @@ pub fn hash_password(password: &str) -> Result<Box<Password>, UnfitPassword> {
     if !(1..=PASSWORD_BYTES_MAX).contains(&password.len()) || password.contains(char::is_control) {
         return Err(UnfitPassword);
     }
-    let [sha256, sha512] = [Hash::Sha256, Hash::Sha512].map(|hash| hash.verifier_for(password.as_bytes(), scram::ITERATIONS));
+    let [sha256, sha512] =
+        [Hash::Sha256, Hash::Sha512].map(|hash| hash.verifier_for(password.as_bytes(), scram::ITERATIONS));
     Ok(Box::new(Password { sha256, sha512 }))
 }
 

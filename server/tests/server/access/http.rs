@@ -165,7 +165,7 @@ fn only_administrators_manage_users_policies_and_virtual_hosts_and_no_reply_has_
         ("DELETE /api/users/ann", "", 200),
         ("PUT /api/policies/%2F/p", r#"{"pattern": "", "definition": {"max-length": 1}}"#, 201),
         ("PUT /api/vhosts/v", "", 201),
-        ("POST /api/definitions", "{}", 204),
+        ("POST /api/definitions", r#"{"vhosts": [{"name": "w"}]}"#, 204),
     ] {
         assert_eq!(broker.ask((&monitor, PASSWORD), request, body).0, 403, "{request}");
         let reply = broker.ask((ADMIN, PASSWORD), request, body);

@@ -53,7 +53,8 @@ impl Broker {
         let name = format!("user-{}", COUNT.fetch_add(1, Ordering::Relaxed));
         // There are hundreds of these, and a debug build hashes slowly.
         let [sha256, sha512] = [Hash::Sha256, Hash::Sha512].map(|hash| hash.verifier_for(PASSWORD.as_bytes(), 1));
-        self.change_user(&name, UserChange::Add { role: Some(role), password: Box::new(Password { sha256, sha512 }) }).unwrap();
+        self.change_user(&name, UserChange::Add { role: Some(role), password: Box::new(Password { sha256, sha512 }) })
+            .unwrap();
         self.change_user(&name, UserChange::Grant(grants)).unwrap();
         name
     }
