@@ -1,6 +1,7 @@
 //! Millrun's listeners. They decode, call the engine, and encode; every decision about data is the engine's.
 
 pub mod amqp;
+mod census;
 mod http;
 pub mod kafka;
 pub mod login;
@@ -60,6 +61,7 @@ struct Broker {
     /// For fetched records that are being sent. They have their own, so producers cannot starve consumers.
     replies: net::Budget,
     requesters: amqp::Requesters,
+    census: census::Census,
     logins: login::Logins,
     /// Whether it listens where it must not be left without users.
     needs_users: bool,
@@ -99,8 +101,16 @@ impl Server {
         let (requests, replies) = (net::Budget::new(share), net::Budget::new(share));
         let (settings, requesters) = (self.settings, amqp::Requesters::default());
         let (tls, logins) = (settings.tls.clone(), login::Logins::new(&engine));
-        let broker =
-            Arc::new(Broker { engine: engine.clone(), settings, requests, replies, requesters, logins, needs_users });
+        let broker = Arc::new(Broker {
+            engine: engine.clone(),
+            settings,
+            requests,
+            replies,
+            requesters,
+            logins,
+            needs_users,
+            census: Default::default(),
+        });
         tokio::spawn(http::serve(http, broker.clone(), addresses));
         let (places, for_amqp) = (net::Places::within_descriptor_limit(), broker.clone());
         tokio::spawn(net::accept(amqp, tls.amqp, places.clone(), engine.clone(), move |stream| {

@@ -5,6 +5,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::task::{Context, Poll, ready};
+use std::time::Instant;
 
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
@@ -15,6 +16,7 @@ use super::channel::Channel;
 use super::codec::Method;
 use super::link::Output;
 use super::pressure::weight;
+use crate::census::Seat;
 use crate::net::{Budget, Charge};
 
 /// A connection is not read while this much of what it published waits for the disk.
@@ -35,6 +37,7 @@ struct Flight<T> {
     runs: Vec<Run>,
     bytes: usize,
     charge: Charge,
+    since: Instant,
 }
 
 #[derive(Default)]
@@ -96,27 +99,33 @@ impl Pipeline {
         let bytes = PUBLICATION_BYTES + weight(publication.len(), publication.bytes());
         self.bytes += bytes;
         let outcome = async move { engine.publish(publication).await }.boxed_local();
-        self.posting =
-            Some(Flight { outcome, runs: std::mem::take(&mut self.runs), bytes, charge: budget.charge(bytes) });
+        self.posting = Some(Flight {
+            outcome,
+            runs: std::mem::take(&mut self.runs),
+            bytes,
+            charge: budget.charge(bytes),
+            since: Instant::now(),
+        });
     }
 
     pub fn poll_posted(&mut self, context: &mut Context<'_>) -> Poll<()> {
         if let Some(posting) = &mut self.posting {
             let outcome = ready!(posting.outcome.poll_unpin(context)).wait().boxed_local();
-            let Flight { runs, bytes, charge, .. } = self.posting.take().expect("it was just polled");
-            self.flights.push_back(Flight { outcome, runs, bytes, charge });
+            let Flight { runs, bytes, charge, since, .. } = self.posting.take().expect("it was just polled");
+            self.flights.push_back(Flight { outcome, runs, bytes, charge, since });
         }
         Poll::Ready(())
     }
 
     /// The confirms of every publication that has become durable. Pending for as long as there is none.
-    pub fn poll_landed(&mut self, context: &mut Context<'_>) -> Poll<Result<Answers, Stopped>> {
+    pub fn poll_landed(&mut self, context: &mut Context<'_>, seat: &Seat) -> Poll<Result<Answers, Stopped>> {
         let mut answers = None;
         while let Some(flight) = self.flights.front_mut()
             && let Poll::Ready(refused) = flight.outcome.poll_unpin(context)?
         {
             let (flight, answers) = (self.flights.pop_front(), answers.get_or_insert_with(Answers::default));
-            let Flight { runs, bytes, .. } = flight.expect("it was just polled");
+            let Flight { runs, bytes, since, .. } = flight.expect("it was just polled");
+            seat.published(since);
             self.bytes -= bytes;
             runs.into_iter().for_each(|run| answers.add_run(run, &refused));
         }

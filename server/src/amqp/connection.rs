@@ -25,6 +25,7 @@ use super::link::{Link, Output};
 use super::pressure::Shortage;
 use super::session::Session;
 use crate::Broker;
+use crate::census::{Protocol, Seat};
 use crate::login::{self, Revocation};
 use crate::net::Socket;
 
@@ -51,6 +52,7 @@ pub struct Connection {
     /// Channels that the broker has closed, and whose frames it drops until the client agrees.
     pub closing: FxHashSet<u16>,
     revocation: Revocation,
+    seat: Seat,
     /// Why the input was last left.
     stop: Stop,
     block: Option<Block>,
@@ -78,13 +80,14 @@ struct Block {
 
 pub(crate) async fn serve(socket: Socket, broker: Arc<Broker>) {
     let Ok(peer) = socket.tcp.peer_addr() else { return };
+    let seat = broker.census.seat(Protocol::Amqp, peer, socket.is_encrypted());
     let (mut link, mut out) =
         (Link::new(socket), Output { bytes: Default::default(), frame_max: login::FRAME_BYTES_MAX });
-    let end = match timeout(login::TIME_MAX, handshake(&mut link, &mut out, &broker)).await {
+    let end = match timeout(login::TIME_MAX, handshake(&mut link, &mut out, &broker, &seat.connection)).await {
         Err(_) => End::Dropped("the handshake took too long"),
         Ok(Err(end)) => end,
         Ok(Ok((terms, pass, revocation))) => {
-            let mut connection = Connection::new(link, Session::new(broker, terms, pass, out), revocation);
+            let mut connection = Connection::new(link, Session::new(broker, terms, pass, out), revocation, seat);
             let Err(end) = connection.run().await;
             connection.release_all().await;
             (link, out) = (connection.link, connection.session.out);
@@ -131,7 +134,7 @@ async fn farewell(mut link: Link, mut out: Output, awaits_agreement: bool) -> Re
 }
 
 impl Connection {
-    fn new(link: Link, session: Session, revocation: Revocation) -> Self {
+    fn new(link: Link, session: Session, revocation: Revocation, seat: Seat) -> Self {
         let (now_ms, (channels, closing)) = (session.now_ms, Default::default());
         let (heard_ms, wrote_ms, unstalled_ms) = (now_ms, now_ms, now_ms);
         let (stop, block, answer_bytes) = (Stop::Paused, None, 0);
@@ -141,6 +144,7 @@ impl Connection {
             channels,
             closing,
             revocation,
+            seat,
             stop,
             block,
             answer_bytes,
@@ -186,7 +190,7 @@ impl Connection {
         {
             news.event = event;
         }
-        if let Poll::Ready(answers) = session.pipeline.poll_landed(context) {
+        if let Poll::Ready(answers) = session.pipeline.poll_landed(context, &self.seat) {
             news.answers = Some(answers);
         }
         news.is_due = alarm.poll(context).is_ready();
@@ -212,6 +216,7 @@ impl Connection {
         }
         let read = if is_readable { self.link.read()? } else { 0 };
         if read > 0 {
+            self.seat.received(read);
             (self.heard_ms, self.stop) = (self.session.now_ms, Stop::Paused);
         }
         if self.takes_input() && (self.stop == Stop::Paused || is_due && self.stop != Stop::Starved) {
@@ -237,6 +242,7 @@ impl Connection {
         let (out, now_ms) = (&mut self.session.out, self.session.now_ms);
         let written = if out.bytes.len() > 0 { self.link.write(out)? } else { 0 };
         if written > 0 {
+            self.seat.sent(written);
             self.wrote_ms = now_ms;
         }
         if written > 0 || out.bytes.len() == 0 {

@@ -9,6 +9,7 @@ use super::codec::{Method, PROTOCOL_HEADER};
 use super::fault::{ACCESS_REFUSED, CHANNEL_ERROR, COMMAND_INVALID, End, NOT_ALLOWED, Outcome, SYNTAX_ERROR, lossy};
 use super::link::{Link, Output};
 use crate::Broker;
+use crate::census::Connection;
 use crate::login::{Pass, Revocation, parse_plain};
 
 /// Clients choose their behaviour from `product` and `version`, so those name the RabbitMQ that Millrun stands in for.
@@ -41,7 +42,12 @@ pub struct Terms {
 }
 
 /// Leaves `connection.open-ok` in `out`, and the agreed frame size.
-pub async fn handshake(link: &mut Link, out: &mut Output, broker: &Broker) -> Result<(Terms, Pass, Revocation), End> {
+pub async fn handshake(
+    link: &mut Link,
+    out: &mut Output,
+    broker: &Broker,
+    listed: &Connection,
+) -> Result<(Terms, Pass, Revocation), End> {
     let engine = &broker.engine;
     while link.input.len() < PROTOCOL_HEADER.len() {
         link.read_more().await?;
@@ -94,8 +100,9 @@ pub async fn handshake(link: &mut Link, out: &mut Output, broker: &Broker) -> Re
     allowed.map_err(|denied| NOT_ALLOWED.fault(denied).caused_by(open.id()))?;
     let known = str::from_utf8(vhost).ok().filter(|name| engine.catalog().topology.vhost(name).is_some());
     let unknown = || NOT_ALLOWED.fault(format_args!("vhost {} not found", lossy(vhost))).caused_by(open.id());
-    let vhost = known.ok_or_else(unknown)?.into();
+    let vhost: Arc<str> = known.ok_or_else(unknown)?.into();
     out.method(0, Method::ConnectionOpenOk);
+    describe(listed, user, &vhost, EncodedTable::parse(properties)?);
     let terms = Terms {
         user: user.to_vec(),
         vhost,
@@ -105,6 +112,14 @@ pub async fn handshake(link: &mut Link, out: &mut Output, broker: &Broker) -> Re
         hears_of_blocking: can("connection.blocked"),
     };
     Ok((terms, pass, revocation))
+}
+
+fn describe(listed: &Connection, user: &[u8], vhost: &str, properties: EncodedTable<'_>) {
+    let text = |name| properties.get(name).and_then(EncodedValue::as_text).unwrap_or_default();
+    listed.user.set(user);
+    listed.vhost.set(vhost);
+    listed.client.set(text("connection_name"));
+    listed.software.set([text("product"), text("version")].join(&b' ').trim_ascii());
 }
 
 fn server_properties(cluster: uuid::Uuid) -> Table {

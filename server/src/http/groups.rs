@@ -13,16 +13,16 @@ use millrun_engine::{Seek, Stopped};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Deserialize;
 
-use super::lag::{age_seconds, total, unread};
+use super::lag::{age_seconds, unread};
 use super::management::queues;
 use super::report::{Backlog, Group, GroupDetail, Lag, Member, PartitionLag};
 use super::{Refusal, Reply, Site};
 
 /// A partition that a group has committed in, or holds.
-struct Place {
+pub(super) struct Place {
     log: LogId,
     member: Option<Name>,
-    committed: Option<u64>,
+    pub committed: Option<u64>,
     /// None if the partition is damaged.
     bounds: Option<Bounds>,
 }
@@ -32,7 +32,7 @@ impl Place {
         Some(unread(self.bounds?, self.committed?))
     }
 
-    fn lag(&self) -> Option<u64> {
+    pub fn lag(&self) -> Option<u64> {
         self.unread().map(|unread| unread.end - unread.start)
     }
 
@@ -42,9 +42,9 @@ impl Place {
 }
 
 /// A group, with its places by topic and partition.
-struct Standing {
-    group: Description,
-    topics: BTreeMap<Name, BTreeMap<i32, Place>>,
+pub(super) struct Standing {
+    pub group: Description,
+    pub topics: BTreeMap<Name, BTreeMap<i32, Place>>,
 }
 
 impl Standing {
@@ -69,25 +69,41 @@ impl Standing {
         Self { group, topics }
     }
 
-    fn places(&self) -> impl Iterator<Item = &Place> {
+    fn places(&self) -> impl Iterator<Item = &Place> + Clone {
         self.topics.values().flat_map(BTreeMap::values)
     }
 
-    fn summary(&self) -> Group {
-        let summary = &self.group.summary;
+    pub fn name(&self) -> &str {
+        &self.group.summary.group
+    }
+
+    fn summary(&self, site: &Site) -> Group {
+        let (summary, rates) = (&self.group.summary, site.rates());
+        let backlog = |place: &Place| {
+            Backlog::new(place.lag(), None, rates.produced(place.log), rates.consumed(&summary.group, place.log))
+        };
+        let Backlog { lag, produce_rate, consume_rate, recovery_seconds, .. } =
+            Backlog::sum(self.places().map(backlog));
         Group {
             name: summary.group.to_string(),
             protocol: summary.kind.as_str().into(),
             state: summary.state.as_str().into(),
             consumers: self.group.members.len(),
             topics: self.topics.keys().map(Name::to_string).collect(),
-            lag: total(self.places().map(Place::lag)),
+            lag,
+            produce_rate,
+            consume_rate,
+            recovery_seconds,
         }
     }
 }
 
 /// The logs are looked at after the commits, so that no commit seems to be past its log's end.
-async fn standings(site: &Site, caller: &Caller, mut groups: Vec<Description>) -> Result<Vec<Standing>, Stopped> {
+pub(super) async fn standings(
+    site: &Site,
+    caller: &Caller,
+    mut groups: Vec<Description>,
+) -> Result<Vec<Standing>, Stopped> {
     let catalog = site.engine().catalog();
     groups.retain(|group| caller.may(See, Resource::Group(&group.summary.group)));
     let mut standings: Vec<_> = groups.into_iter().map(|group| Standing::new(&catalog, group)).collect();
@@ -183,7 +199,7 @@ pub(super) async fn lag(
 }
 
 pub(super) async fn list(State(site): State<Arc<Site>>, Extension(caller): Extension<Caller>) -> Reply<Vec<Group>> {
-    Ok(Json(standings(&site, &caller, site.groups().await?).await?.iter().map(Standing::summary).collect()))
+    Ok(Json(standings(&site, &caller, site.groups().await?).await?.iter().map(|it| it.summary(&site)).collect()))
 }
 
 pub(super) async fn show(
@@ -206,5 +222,5 @@ pub(super) async fn show(
         partitions: member.assigned.iter().map(|topic| topic.partitions.len()).sum(),
     });
     let assignor = standing.group.assignor.to_string();
-    Ok(Json(GroupDetail { group: standing.summary(), assignor, members: members.collect(), by_topic }))
+    Ok(Json(GroupDetail { group: standing.summary(&site), assignor, members: members.collect(), by_topic }))
 }

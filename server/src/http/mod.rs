@@ -1,12 +1,18 @@
-//! The HTTP listener: a read-only view of topics and groups, and RabbitMQ's management API for queues.
+//! The HTTP listener: the console, metrics, a view of topics and groups, and RabbitMQ's management API for queues.
 
+mod connections;
+mod console;
 mod groups;
 mod guard;
+mod history;
 mod lag;
 mod listen;
 mod management;
+mod messages;
+mod metrics;
 mod overview;
 mod permits;
+mod process;
 mod rates;
 pub mod report;
 mod topics;
@@ -24,6 +30,7 @@ use millrun_engine::{Engine, Status, Stopped};
 use rustc_hash::FxHashMap;
 use tokio::net::TcpListener;
 
+use self::history::History;
 use self::rates::Rates;
 use crate::{Addresses, Broker};
 
@@ -32,9 +39,16 @@ struct Site {
     broker: Arc<Broker>,
     addresses: Addresses,
     rates: Mutex<Rates>,
-    /// Held while records are looked up for their age, so that many watchers cannot crowd out the clients' reads.
-    disk_turn: tokio::sync::Mutex<()>,
+    history: Mutex<History>,
+    started_ms: i64,
+    /// Held while records are read, so that many watchers cannot crowd out the clients' reads.
+    disk_turn: Turn,
+    /// These two bound the memory that such requests take.
+    scrape_turn: Turn,
+    send_back_turn: Turn,
 }
+
+type Turn = Arc<tokio::sync::Mutex<()>>;
 
 impl Site {
     fn engine(&self) -> &Engine {
@@ -43,6 +57,10 @@ impl Site {
 
     fn rates(&self) -> MutexGuard<'_, Rates> {
         self.rates.lock().expect("a panic stops the process")
+    }
+
+    fn history(&self) -> MutexGuard<'_, History> {
+        self.history.lock().expect("a panic stops the process")
     }
 
     /// Leaves out logs that are damaged, or have just been deleted.
@@ -92,19 +110,28 @@ impl IntoResponse for Refusal {
 
 pub(crate) async fn serve(listener: TcpListener, broker: Arc<Broker>, addresses: Addresses) {
     let tls = broker.settings.tls.http.clone().map(crate::net::Handshaker::new);
-    let site = Arc::new(Site { broker, addresses, rates: Mutex::default(), disk_turn: Default::default() });
+    let (rates, history, disk_turn, scrape_turn, send_back_turn) = Default::default();
+    let started_ms = broker.engine.clock().wall();
+    let site = Arc::new(Site { broker, addresses, rates, history, started_ms, disk_turn, scrape_turn, send_back_turn });
     tokio::spawn(rates::keep_sampling(site.clone()));
     let routes = Router::new()
+        .route("/api/topics", get(topics::list))
+        .route("/api/groups", get(groups::list))
+        .route("/api/connections", get(connections::list))
+        .route_layer(middleware::from_fn(management::paging::arrange))
+        .route("/api/topics/{name}", get(topics::show))
+        .route("/api/groups/{name}", get(groups::show))
         .route("/api/overview", get(overview::show))
         .route("/api/lag", get(groups::lag))
-        .route("/api/topics", get(topics::list))
-        .route("/api/topics/{name}", get(topics::show))
-        .route("/api/groups", get(groups::list))
-        .route("/api/groups/{name}", get(groups::show))
+        .route("/api/history", get(history::show))
+        .route("/metrics", get(metrics::show))
+        .merge(console::routes())
+        .merge(messages::routes())
         .merge(management::routes())
         .merge(users::routes())
         .fallback(async |uri: axum::http::Uri| Refusal::no_such("page", uri.path()))
         .layer(middleware::from_fn_with_state(site.clone(), guard::admit))
+        .layer(middleware::map_response(console::confine))
         .route("/healthz", get("ok\n"))
         .with_state(site);
     listen::accept(listener, tls, routes).await;

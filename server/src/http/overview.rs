@@ -9,8 +9,10 @@ use millrun_engine::access::{Action::See, Caller, Resource};
 use serde_json::{Value, json};
 
 use super::management::queues;
+use super::process::Process;
 use super::report::Listener;
 use super::{Reply, Site};
+use crate::census::Protocol;
 use crate::kafka::encode_id;
 
 pub(super) async fn show(State(site): State<Arc<Site>>, Extension(caller): Extension<Caller>) -> Reply<Value> {
@@ -24,6 +26,9 @@ pub(super) async fn show(State(site): State<Arc<Site>>, Extension(caller): Exten
     let (counts, sees_all) = (queues::total(&queues), caller.may(See, Resource::Broker));
     let rates = json!({ "publish_details": { "rate": produced }, "ack_details": { "rate": consumed } });
     let disk = json!({ "used_bytes": usage.used_bytes, "free_bytes": usage.free_bytes, "full": usage.is_full });
+    let resident_bytes = Process::read().map(|process| process.resident_bytes);
+    let memory = json!({ "resident_bytes": resident_bytes, "limit_bytes": engine.settings().memory_bytes });
+    let connections: u64 = Protocol::ALL.into_iter().map(|protocol| site.broker.census.totals(protocol).open).sum();
     let listener = |protocol: &str, address: SocketAddr, tls: &Option<_>, advertised| Listener {
         protocol: protocol.into(),
         ip_address: address.ip(),
@@ -51,6 +56,7 @@ pub(super) async fn show(State(site): State<Arc<Site>>, Extension(caller): Exten
             "consumers": groups.iter().map(|group| group.members.len() as u64).sum::<u64>() + counts.consumers,
             "queues": queues.len(),
             "exchanges": exchanges,
+            "connections": sees_all.then_some(connections),
         },
         "queue_totals": {
             "messages": counts.messages,
@@ -59,6 +65,7 @@ pub(super) async fn show(State(site): State<Arc<Site>>, Extension(caller): Exten
         },
         "message_stats": sees_all.then_some(rates),
         "disk": sees_all.then_some(disk),
+        "memory": sees_all.then_some(memory),
         "shards": engine.shards(),
         "io": engine.io(),
     })))

@@ -9,15 +9,20 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use millrun_engine::Stopped;
+use millrun_engine::catalog::Catalog;
 use millrun_engine::group::Name;
 use millrun_engine::log::{Bounds, LogId};
 use millrun_engine::routing::{QueueId, QueueKind};
 use rustc_hash::FxHashMap;
 
 use super::Site;
-use super::management::queues;
+use super::history::{Counters, Figures, Subject};
+use super::lag::unread;
+use super::management::queues::{self, Inspected};
 
 const WINDOW_MS: i64 = 30_000;
+/// For charts. It is short enough to show a change, and long enough to hide that commits come in steps.
+const RECENT_MS: i64 = 10_000;
 const PERIOD: Duration = Duration::from_secs(2);
 const PERIOD_MAX: Duration = Duration::from_secs(15);
 /// The sampler rests this many times as long as it worked, so a very large broker is sampled less often.
@@ -90,8 +95,12 @@ impl Meter {
     }
 
     fn rate(&self) -> f64 {
-        let moved: u64 = self.steps.iter().map(|(_, count)| count).sum();
-        moved as f64 * 1000.0 / (self.seen_ms - self.since_ms).max(1) as f64
+        self.rate_after(self.since_ms)
+    }
+
+    fn rate_after(&self, horizon_ms: i64) -> f64 {
+        let moved: u64 = self.steps.iter().filter(|(time_ms, _)| *time_ms > horizon_ms).map(|(_, count)| count).sum();
+        moved as f64 * 1000.0 / (self.seen_ms - self.since_ms.max(horizon_ms)).max(1) as f64
     }
 }
 
@@ -106,14 +115,14 @@ impl Rates {
         meter(&mut self.left, queue, now_ms, left).advance(now_ms, left);
     }
 
-    fn record(&mut self, now_ms: i64, logs: &FxHashMap<LogId, Bounds>, commits: Vec<Commit>) {
+    fn record(&mut self, now_ms: i64, logs: &FxHashMap<LogId, Bounds>, commits: &[Commit]) {
         for (&log, bounds) in logs {
             meter(&mut self.produced, log, now_ms, bounds.end).advance(now_ms, bounds.end);
         }
         for commit in commits {
             let Some(&bounds) = logs.get(&commit.log) else { continue };
             let key = (commit.group.clone(), commit.log);
-            meter(&mut self.consumed, key, now_ms, commit.offset.min(bounds.end)).follow(now_ms, &commit, bounds);
+            meter(&mut self.consumed, key, now_ms, commit.offset.min(bounds.end)).follow(now_ms, commit, bounds);
         }
         self.times_ms.push_back(now_ms);
         while self.times_ms.get(1).is_some_and(|&second| second <= now_ms - WINDOW_MS) {
@@ -148,6 +157,42 @@ impl Rates {
         let produced = self.produced.values().chain(self.entered.values()).fold(0.0, add);
         (produced, self.consumed.values().chain(self.left.values()).fold(0.0, add))
     }
+
+    /// What the latest sample adds to the history: of the whole broker, and of each topic, group and queue.
+    fn figures(
+        &self,
+        catalog: &Catalog,
+        logs: &FxHashMap<LogId, Bounds>,
+        commits: &[Commit],
+        queues: &[Inspected],
+    ) -> (Figures, FxHashMap<Subject, Figures>) {
+        let now_ms = self.times_ms[self.times_ms.len() - 1];
+        let horizon_ms = self.times_ms.iter().rfind(|&&time_ms| time_ms <= now_ms - RECENT_MS).map_or(0, |&ms| ms);
+        let recent = |meter: Option<&Meter>| meter.map_or(0.0, |meter| meter.rate_after(horizon_ms) as f32);
+        let (mut whole, mut subjects) = (Figures::default(), FxHashMap::<_, Figures>::default());
+        for topic in catalog.topics() {
+            let produce_rate = topic.logs.iter().map(|log| recent(self.produced.get(log))).sum();
+            let figures = Figures { produce_rate, ..Figures::default() };
+            whole.add(figures);
+            subjects.insert(Subject::Topic(topic.id), figures);
+        }
+        for Commit { group, log, offset, .. } in commits {
+            let lag = logs.get(log).map_or(0, |&bounds| bounds.end - unread(bounds, *offset).start);
+            let consume_rate = recent(self.consumed.get(&(group.clone(), *log)));
+            let figures = Figures { lag, produce_rate: recent(self.produced.get(log)), consume_rate };
+            // Its topic has counted what was produced.
+            whole.add(Figures { produce_rate: 0.0, ..figures });
+            subjects.entry(Subject::Group(group.clone())).or_default().add(figures);
+        }
+        for (queue, status) in queues {
+            let [produce_rate, consume_rate] = [&self.entered, &self.left].map(|meters| recent(meters.get(&queue.id)));
+            let lag = status.map_or(0, |status| status.ready + status.unacknowledged);
+            let figures = Figures { lag, produce_rate, consume_rate };
+            whole.add(figures);
+            subjects.insert(Subject::Queue(queue.id), figures);
+        }
+        (whole, subjects)
+    }
 }
 
 pub(super) async fn keep_sampling(site: Arc<Site>) -> Result<(), Stopped> {
@@ -175,10 +220,12 @@ async fn sample(site: &Site) -> Result<(), Stopped> {
     let queues = catalog.topology.queues().filter(|queue| queue.kind != QueueKind::Stream).cloned().collect();
     let queues = queues::inspect(site, queues, false).await?;
     let (mut rates, now_ms) = (site.rates(), site.engine().clock().steady());
-    for (queue, status) in queues {
+    for (queue, status) in &queues {
         status.inspect(|status| rates.record_queue(now_ms, queue.id, status.entered, status.left));
     }
-    rates.record(now_ms, &logs, commits);
+    rates.record(now_ms, &logs, &commits);
+    let (whole, subjects) = rates.figures(&catalog, &logs, &commits, &queues);
+    site.history().record(now_ms, whole, Counters::of(site), subjects);
     Ok(())
 }
 
@@ -193,7 +240,7 @@ mod tests {
         let mut rates = Rates::default();
         for (turn, (start, end, offset)) in (0..).zip(samples) {
             let commit = Commit { group: "g".into(), log: LOG, offset, has_members };
-            rates.record(turn * 2000, &[(LOG, Bounds { start, end })].into_iter().collect(), vec![commit]);
+            rates.record(turn * 2000, &[(LOG, Bounds { start, end })].into_iter().collect(), &[commit]);
         }
         rates
     }
@@ -230,7 +277,7 @@ mod tests {
     #[test]
     fn a_topic_that_is_created_again_starts_afresh() {
         let mut rates = rates_after(true, [(0, 0, 0), (0, 100, 100)]);
-        rates.record(4000, &[(LogId(101), Bounds { start: 0, end: 7000 })].into_iter().collect(), Vec::new());
+        rates.record(4000, &[(LogId(101), Bounds { start: 0, end: 7000 })].into_iter().collect(), &[]);
         assert_eq!((rates.totals(), rates.produced.len(), rates.consumed.len()), ((0.0, 0.0), 1, 0));
     }
 }

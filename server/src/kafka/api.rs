@@ -10,6 +10,7 @@ use kafka_protocol::protocol::{Decodable, Encodable};
 
 use super::wire::malformed;
 use super::{Call, Closed, cluster, configs, groups, metadata, offsets, sasl, topics, transactions};
+use crate::census::Seat;
 use crate::net::Outgoing;
 
 const KIB: usize = 1 << 10;
@@ -111,10 +112,10 @@ fn advertise(api: &Api) -> ApiVersion {
 }
 
 async fn api_versions(call: &Call, request: ApiVersionsRequest) -> ApiVersionsResponse {
-    versions(call.version, request)
+    versions(call.version, request, &call.seat)
 }
 
-pub(super) fn versions(version: i16, request: ApiVersionsRequest) -> ApiVersionsResponse {
+pub(super) fn versions(version: i16, request: ApiVersionsRequest, seat: &Seat) -> ApiVersionsResponse {
     let is_tidy = |text: &str| {
         let inner = |byte: u8| byte.is_ascii_alphanumeric() || b".-".contains(&byte);
         !text.is_empty() && text.bytes().all(inner) && text.trim_matches(['.', '-']) == text
@@ -122,6 +123,9 @@ pub(super) fn versions(version: i16, request: ApiVersionsRequest) -> ApiVersions
     if version >= 3 && !(is_tidy(&request.client_software_name) && is_tidy(&request.client_software_version)) {
         return ApiVersionsResponse::default().with_error_code(ResponseError::InvalidRequest.code());
     }
+    seat.connection
+        .software
+        .set(format!("{} {}", request.client_software_name, request.client_software_version).trim());
     let response = ApiVersionsResponse::default().with_api_keys(APIS.iter().map(advertise).collect());
     if version < 3 {
         return response;

@@ -6,8 +6,9 @@
 use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::pin::pin;
+use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::{Buf, BufMut, Bytes};
 use futures_util::FutureExt;
@@ -20,6 +21,7 @@ use tokio::time::timeout;
 use super::wire::{Reader, Style, malformed};
 use super::{Api, Call, Closed, api, fetch, produce, sasl};
 use crate::Broker;
+use crate::census::{Protocol, Seat};
 use crate::login::{self, Pass, Revocation};
 use crate::net::{Outgoing, Receiver, Socket, Writer};
 
@@ -37,6 +39,7 @@ struct Request {
     correlation: i32,
     client_id: StrBytes,
     work: Work,
+    read_at: Instant,
 }
 
 enum Work {
@@ -60,12 +63,13 @@ async fn converse(
     peer: SocketAddr,
     local: SocketAddr,
 ) -> Result<(), Closed> {
+    let seat = Rc::new(broker.census.seat(Protocol::Kafka, peer, socket.is_encrypted()));
     let (incoming, outgoing) = socket.split();
     let mut incoming = Receiver::new(incoming, &broker.requests);
     let caller = if broker.engine.catalog().users.is_empty() {
         Caller::Anyone
     } else {
-        let attempt = timeout(login::TIME_MAX, sasl::log_in(broker, &mut incoming, &outgoing));
+        let attempt = timeout(login::TIME_MAX, sasl::log_in(broker, &mut incoming, &outgoing, &seat));
         attempt.await.map_err(|_| Closed::Login("the login took too long"))??
     };
     let (pass, revocation) = Pass::issue(&broker.engine, &caller).ok_or(Closed::Login(Revocation::REASON))?;
@@ -76,6 +80,7 @@ async fn converse(
         pass: pass.clone(),
         peer,
         advertised,
+        seat: seat.clone(),
         version: 0,
         client_id: StrBytes::default(),
     };
@@ -87,7 +92,7 @@ async fn converse(
         biased;
         () = revocation => Err(Closed::Login(Revocation::REASON)),
         outcome = &mut answering => outcome,
-        Err(cause) = read(incoming, broker, &pass, requests, turns) => {
+        Err(cause) = read(incoming, broker, &pass, &seat, requests, turns) => {
             timeout(LINGER, answering).await.unwrap_or(Ok(())).and(Err(cause))
         }
     }
@@ -98,6 +103,7 @@ async fn read(
     mut incoming: Receiver<'_>,
     broker: &Broker,
     pass: &Pass,
+    seat: &Seat,
     requests: mpsc::Sender<Request>,
     mut turns: mpsc::UnboundedReceiver<()>,
 ) -> Result<(), Closed> {
@@ -124,6 +130,9 @@ async fn read(
         let Ok(place) = requests.reserve().await else { return Ok(()) };
 
         let (correlation, rest) = take_header(incoming.take(4 + size).await?, api, version)?;
+        let read_at = Instant::now();
+        seat.received(4 + size);
+        rest.iter().for_each(|(client_id, _)| seat.connection.client.set(client_id.as_str()));
         let (client_id, work) = match rest {
             None => (StrBytes::default(), Work::OfferOlderVersion),
             Some((client_id, body)) if api.key == ApiKey::Produce => {
@@ -136,7 +145,7 @@ async fn read(
                 (super::text(client_id.as_str()), Work::Body(Bytes::copy_from_slice(&body)))
             }
         };
-        place.send(Request { key: api.key, version, correlation, client_id, work });
+        place.send(Request { key: api.key, version, correlation, client_id, work, read_at });
     }
 }
 
@@ -185,7 +194,7 @@ async fn answer(
 ) -> Result<(), Closed> {
     let (mut out, mut session) = (Outgoing::default(), fetch::Session::default());
     while let Some(request) = after_sending(&mut out, &socket, queue.recv()).await? {
-        let Request { key, version, correlation, client_id, work } = request;
+        let Request { key, version, correlation, client_id, work, read_at } = request;
         (call.version, call.client_id) = (version, client_id);
         let serve = async {
             match work {
@@ -201,8 +210,12 @@ async fn answer(
                 }
             }
         };
-        if let Some(body) = after_sending(&mut out, &socket, serve).await?? {
+        let reply = after_sending(&mut out, &socket, serve).await??;
+        call.seat.answered(key, read_at);
+        if let Some(body) = reply {
+            let before = out.len();
             put_reply(&mut out, key, version, correlation, body)?;
+            call.seat.sent(out.len() - before);
         }
     }
     Ok(out.send(&socket).await?)

@@ -33,7 +33,7 @@ pub use wire::Reader;
 use crate::login::Pass;
 use crate::{Address, Broker};
 
-const NODE: BrokerId = BrokerId(1);
+pub(crate) const NODE: BrokerId = BrokerId(1);
 /// Leadership never moves, and a restart loses nothing, so there is only ever one epoch.
 const LEADER_EPOCH: i32 = 0;
 
@@ -45,6 +45,7 @@ struct Call {
     peer: SocketAddr,
     /// Where this client should be told that the broker is.
     advertised: Address,
+    seat: std::rc::Rc<crate::census::Seat>,
     version: i16,
     client_id: StrBytes,
 }

@@ -11,6 +11,7 @@ use millrun_engine::access::Caller;
 use super::connection::{put_reply, take_header};
 use super::{Closed, api};
 use crate::Broker;
+use crate::census::Seat;
 use crate::login::scram::{Hash, Hello};
 use crate::login::{self, FRAME_BYTES_MAX};
 use crate::net::{Outgoing, Receiver, Writer};
@@ -33,6 +34,7 @@ struct Asked {
 struct Dialogue<'a, 'socket> {
     incoming: &'a mut Receiver<'socket>,
     outgoing: &'a Writer<'socket>,
+    seat: &'a Seat,
     /// What is to be answered next. After version 0 of the handshake, tokens come bare and there is no such request.
     asked: Option<Asked>,
 }
@@ -41,8 +43,9 @@ pub(super) async fn log_in<'socket>(
     broker: &Broker,
     incoming: &mut Receiver<'socket>,
     outgoing: &Writer<'socket>,
+    seat: &Seat,
 ) -> Result<Caller, Closed> {
-    let mut dialogue = Dialogue { incoming, outgoing, asked: None };
+    let mut dialogue = Dialogue { incoming, outgoing, seat, asked: None };
     let mechanism = dialogue.agree().await?;
     let first = dialogue.token().await?;
     let proven = match (mechanism, login::parse_plain(&first)) {
@@ -53,6 +56,7 @@ pub(super) async fn log_in<'socket>(
         (None, None) => None,
     };
     if let Some((caller, last)) = proven {
+        seat.connection.user.set(caller.name());
         return dialogue.send_token(last).await.map(|()| caller);
     }
     let refusal = SaslAuthenticateResponse::default().with_error_code(ResponseError::SaslAuthenticationFailed.code());
@@ -105,7 +109,7 @@ impl Dialogue<'_, '_> {
             match (api.key, rest) {
                 (_, None) => self.send(api::offer_older_version()?).await?,
                 (ApiKey::ApiVersions, Some((_, mut body))) => {
-                    self.reply(&api::versions(version, api::decode(&mut body, version)?)).await?
+                    self.reply(&api::versions(version, api::decode(&mut body, version)?, self.seat)).await?
                 }
                 (key, Some((_, body))) if key == due => return Ok((version, body)),
                 _ => return Err(Closed::Login("the client has not logged in; give it SASL and a user")),

@@ -25,8 +25,12 @@ impl Budget {
         self.0.limit
     }
 
+    pub fn used(&self) -> usize {
+        self.0.used.load(Ordering::SeqCst)
+    }
+
     pub fn is_spent(&self) -> bool {
-        self.0.used.load(Ordering::SeqCst) >= self.0.limit
+        self.used() >= self.0.limit
     }
 
     pub fn charge(&self, bytes: usize) -> Charge {

@@ -41,6 +41,10 @@ impl Socket {
         Self { tcp, tls: session.map(|session| Box::new(RefCell::new(Tls { session: *session, staged_bytes: 0 }))) }
     }
 
+    pub fn is_encrypted(&self) -> bool {
+        self.tls.is_some()
+    }
+
     #[inline]
     pub fn split(&mut self) -> (Reader<'_>, Writer<'_>) {
         let ((incoming, outgoing), tls) = (self.tcp.split(), self.tls.as_deref());

@@ -13,11 +13,11 @@ use crate::http::{Refusal, Reply, Site};
 use crate::report::{self, DEFAULT_EXCHANGE, table_to_json};
 
 /// The name that a path's segment stands for.
-pub(super) fn real_name(segment: &str) -> Arc<str> {
+pub(in crate::http) fn real_name(segment: &str) -> Arc<str> {
     if segment == DEFAULT_EXCHANGE { "" } else { segment }.into()
 }
 
-pub(super) fn find<'a>(topology: &'a Topology, at: &Named) -> Result<&'a Arc<Exchange>, Refusal> {
+pub(in crate::http) fn find<'a>(topology: &'a Topology, at: &Named) -> Result<&'a Arc<Exchange>, Refusal> {
     let exchange = vhost(topology, &at.vhost)?.exchange(&real_name(&at.name));
     exchange.ok_or_else(|| routing::Refusal::no_exchange(&at.vhost, &at.name).into())
 }

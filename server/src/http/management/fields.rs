@@ -12,7 +12,7 @@ use crate::report::{Object, table_from_json};
 /// Clients send back what they were given. The path says all this, and there is only one node.
 const REDUNDANT: [&str; 7] = ["vhost", "name", "node", "source", "destination", "destination_type", "properties_key"];
 
-pub(super) struct Fields(pub Object);
+pub(in crate::http) struct Fields(pub Object);
 
 impl<S: Sync + Send> FromRequest<S> for Fields {
     type Rejection = Refusal;

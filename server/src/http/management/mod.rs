@@ -2,9 +2,9 @@
 
 mod bindings;
 mod definitions;
-mod exchanges;
-mod fields;
-mod paging;
+pub(super) mod exchanges;
+pub(super) mod fields;
+pub(super) mod paging;
 mod policies;
 pub(super) mod queues;
 mod vhosts;
@@ -67,9 +67,9 @@ impl Scope {
 
 /// A queue, an exchange or a policy.
 #[derive(Deserialize)]
-struct Named {
-    vhost: Arc<str>,
-    name: Arc<str>,
+pub(super) struct Named {
+    pub vhost: Arc<str>,
+    pub name: Arc<str>,
 }
 
 #[derive(Deserialize)]
@@ -81,7 +81,7 @@ struct Conditions {
     if_unused: bool,
 }
 
-fn vhost<'a>(topology: &'a Topology, name: &str) -> Result<&'a Vhost, Refusal> {
+pub(super) fn vhost<'a>(topology: &'a Topology, name: &str) -> Result<&'a Vhost, Refusal> {
     topology.vhost(name).ok_or_else(|| routing::Refusal::no_vhost(name).into())
 }
 

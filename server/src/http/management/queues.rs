@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
+use axum::response::Response;
 use axum::{Extension, Json};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use millrun_engine::Stopped;
@@ -11,8 +12,10 @@ use millrun_engine::access::{Action, Caller, Resource};
 use millrun_engine::message::Value;
 use millrun_engine::queue::{self, Command, Status};
 use millrun_engine::routing::{self, Change, Declaration, Queue, QueueKind, Topology};
+use serde_json::json;
 
 use super::fields::Fields;
+use super::paging::View;
 use super::{Conditions, Named, Outcome, Scope, vhost};
 use crate::http::lag::age_seconds;
 use crate::http::{Refusal, Reply, Site};
@@ -23,7 +26,7 @@ const ASKED_AT_ONCE: usize = 128;
 pub(super) const KIND_ARGUMENT: &str = "x-queue-type";
 
 /// A queue that cannot be read has no status.
-type Inspected = (Arc<Queue>, Option<Status>);
+pub(in crate::http) type Inspected = (Arc<Queue>, Option<Status>);
 
 pub(in crate::http) fn seen<'a>(caller: &Caller, queues: impl Iterator<Item = &'a Arc<Queue>>) -> Vec<Arc<Queue>> {
     queues.filter(|queue| caller.may(Action::See, Resource::queue(queue))).cloned().collect()
@@ -96,6 +99,7 @@ fn describe(site: &Site, topology: &Topology, (queue, status): Inspected) -> rep
         Some(topic) => (topic.logs.iter().map(|&log| site.rates().produced(log)).sum(), 0.0),
         None => site.rates().of_queue(queue.id),
     };
+    let lag = status.filter(|_| queue.kind != QueueKind::Stream).map(|status| status.ready + status.unacknowledged);
     report::Queue {
         name: queue.name.to_string(),
         vhost: queue.vhost.to_string(),
@@ -109,23 +113,37 @@ fn describe(site: &Site, topology: &Topology, (queue, status): Inspected) -> rep
         state: if status.is_some() { "running" } else { "down" }.into(),
         counts: status.map(|status| add(Counts::default(), &status)),
         message_stats: MessageStats { publish_details: Rate { rate: entering }, ack_details: Rate { rate: leaving } },
+        recovery_seconds: Backlog::new(lag, None, entering, leaving).recovery_seconds,
     }
 }
 
-pub(super) fn find(topology: &Topology, at: &Named) -> Result<Arc<Queue>, Refusal> {
+pub(in crate::http) fn find(topology: &Topology, at: &Named) -> Result<Arc<Queue>, Refusal> {
     let queue = vhost(topology, &at.vhost)?.queue(&at.name).cloned();
     queue.ok_or_else(|| routing::Refusal::no_queue(&at.vhost, &at.name).into())
 }
 
+/// Only the queues of the page are asked for their figures, unless the order depends on those.
 pub(super) async fn list(
     State(site): State<Arc<Site>>,
     Extension(caller): Extension<Caller>,
     Path(scope): Path<Scope>,
-) -> Reply<Vec<report::Queue>> {
+    view: View,
+) -> Result<Response, Refusal> {
     let topology = site.topology();
-    let queues = seen(&caller, scope.vhosts(&caller, &topology)?.iter().flat_map(|vhost| vhost.queues()));
-    let inspected = inspect(&site, queues, false).await?;
-    Ok(Json(inspected.into_iter().map(|queue| describe(&site, &topology, queue)).collect()))
+    let mut queues = seen(&caller, scope.vhosts(&caller, &topology)?.iter().flat_map(|vhost| vhost.queues()));
+    let total = queues.len();
+    queues.retain(|queue| view.admits(&queue.name));
+    let (filtered, row) = (queues.len(), |queue| describe(&site, &topology, queue));
+    let page = if matches!(view.sort(), "" | "name") {
+        inspect(&site, view.page(queues, |queue| json!(queue.name))?, false).await?
+    } else {
+        view.page(inspect(&site, queues, false).await?, |queue| match view.sort() {
+            // The console's front page asks for this over and over.
+            "messages" => json!(queue.1.map(|status| add(Counts::default(), &status).messages)),
+            _ => view.sort_value(&json!(row(queue.clone()))),
+        })?
+    };
+    Ok(view.reply(page.into_iter().map(row).collect(), filtered, total))
 }
 
 pub(super) async fn show(State(site): State<Arc<Site>>, Path(at): Path<Named>) -> Reply<report::Queue> {

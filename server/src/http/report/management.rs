@@ -25,6 +25,8 @@ pub struct Queue {
     #[serde(flatten)]
     pub counts: Option<Counts>,
     pub message_stats: MessageStats,
+    /// As in [`super::Backlog`].
+    pub recovery_seconds: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

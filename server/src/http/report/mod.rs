@@ -1,6 +1,7 @@
 //! The JSON that the HTTP API gives, for the server to write and the commands to read. Rates are records a second.
 
 mod management;
+mod properties;
 mod table;
 mod user;
 
@@ -9,6 +10,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 pub use self::management::*;
+pub use self::properties::properties_to_json;
 pub(crate) use self::table::table_from_json;
 pub use self::table::{Object, bytes_to_json, table_to_json};
 pub use self::user::User;
@@ -89,6 +91,9 @@ pub struct Group {
     pub consumers: usize,
     pub topics: Vec<String>,
     pub lag: Option<u64>,
+    pub produce_rate: f64,
+    pub consume_rate: f64,
+    pub recovery_seconds: Option<f64>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
