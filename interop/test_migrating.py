@@ -124,7 +124,6 @@ def mirror(stack, home, old, new, copies, lose_old=False):
 
     def is_complete():
         report = manual.run("Check the records")
-        print(report)
         ends = re.findall(rf"^{topic}:(\d+):(\d+)$", report, re.MULTILINE)
         lasts = re.findall(rf'"partition":(\d+),"topic":"{topic}".*"offset":(\d+)', report)
         lasts = {partition: int(last) + 1 for partition, last in lasts}

@@ -35,7 +35,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("{address}: could not connect: {cause}\nIs a Kafka broker listening there?")]
+    #[error("{address}: could not connect: {cause}. Is a Kafka broker listening there?")]
     Unreachable { address: String, cause: std::io::Error },
     #[error("{address}: the connection was lost: {cause}")]
     Lost { address: String, cause: std::io::Error },
