@@ -158,21 +158,4 @@ mod tests {
         settings.sort_unstable();
         assert_eq!(named, settings);
     }
-
-    #[test]
-    fn the_manual_has_a_row_for_every_setting_and_no_other() {
-        let rows = include_str!("../../docs/configuration.md").lines().filter(|line| line.starts_with("| `"));
-        let mut named =
-            Vec::from_iter(rows.flat_map(|row| row.split('|').nth(1).unwrap().split('`').skip(1).step_by(2)));
-        let cli = Cli::command();
-        let flags = cli.find_subcommand("serve").unwrap().get_arguments().filter(|flag| flag.get_id() != "config");
-        let mut settings = Vec::from_iter(flags.map(|flag| {
-            let name = flag.get_long().unwrap();
-            assert_eq!(flag.get_env().unwrap(), &*format!("MILLRUN_{}", name.replace('-', "_").to_uppercase()));
-            name
-        }));
-        named.sort_unstable();
-        settings.sort_unstable();
-        assert_eq!(named, settings);
-    }
 }
