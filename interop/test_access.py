@@ -10,6 +10,7 @@ import pytest
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 
 from harness.broker import Owned, free_port, unique
+from harness.http import Api
 from harness.process import KAFKA_TOOL, PATIENCE_SECONDS, run
 
 pytestmark = pytest.mark.millrun
@@ -31,9 +32,9 @@ class Secured(Owned):
         kinds = ("topic", "group", "transaction", "queue")
         targets = [f"{kind}:interop-*" for kind in kinds]
         run(binary, "user", "grant", "shop", "all", *targets, "--data-dir", data)
-        port, self.amqp_port = free_port(), free_port()
+        port, self.amqp_port, self.http = free_port(), free_port(), f"127.0.0.1:{free_port()}"
         flags = ["--kafka", f"127.0.0.1:{port}", "--amqp", f"127.0.0.1:{self.amqp_port}"]
-        flags += ["--http", "127.0.0.1:0", "--tls-cert", self.certificate, "--tls-key", key]
+        flags += ["--http", self.http, "--tls-cert", self.certificate, "--tls-key", key]
         flags += ["--data-dir", data, "--group-initial-delay", "0s"]
         super().__init__(port, data, [binary, "serve", *flags])
 
@@ -160,3 +161,14 @@ def test_pika_publishes_and_gets_and_is_refused_the_rest(broker):
     for user, password in [("shop", "wrong"), ("guest", "guest")]:
         with pytest.raises(pika.exceptions.ProbableAuthenticationError):
             broker.pika(user, password)
+
+
+def test_connections_are_listed_with_their_user_and_tls(broker):
+    api = Api(f"https://{broker.http}", ("root", PASSWORD), broker.certificate)
+    producer = Producer(broker.librdkafka("SCRAM-SHA-256") | {"client.id": "listed"})
+    producer.produce(unique("listed"), "x")
+    producer.flush(PATIENCE_SECONDS)
+    with broker.pika("root"):
+        rows = api("GET /connections?name=^(listed|root)$&use_regex=true")
+    seen = {(row["protocol"], row["user"], row["ssl"]) for row in rows if row["user"]}
+    assert seen == {("kafka", "shop", True), ("amqp", "root", True)}

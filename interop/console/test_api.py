@@ -122,6 +122,28 @@ def test_what_cannot_be_done_is_refused_and_changes_nothing(broker, api, channel
     assert (method.message_count, broker.read(topic)) == (0, [])
 
 
+def test_thousands_of_letters_go_back_in_order_to_several_queues(api, channel):
+    dead, *queues = map(unique, ["dead", "even", "odd"])
+    channel.queue_declare(dead, durable=True)
+    arguments = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": dead}
+    unconfirmed = channel.connection.channel()
+    for queue in queues:
+        channel.queue_declare(queue, durable=True, arguments=arguments)
+        for number in range(1500):
+            unconfirmed.basic_publish(
+                "", queue, b"%d" % number, pika.BasicProperties(expiration="0")
+            )
+    wait_for("the letters to die", lambda: api(f"GET /queues/%2F/{dead}")["messages"] == 3000)
+    assert api(f"POST /queues/%2F/{dead}/send-back")["sent"] == 3000
+    assert api(f"GET /queues/%2F/{dead}")["messages"] == 0
+    for queue in queues:
+        bodies, place = [], "0-0"
+        while place:
+            found = api(f"GET /queues/%2F/{queue}/messages?count=100&from={place}")
+            bodies, place = bodies + [it["payload"] for it in found["messages"]], found["next"]
+        assert bodies == [str(number) for number in range(1500)]
+
+
 @pytest.fixture
 def guarded(start_broker):
     """A broker with a dead letter from `work` in `dead`, and users who may do little."""

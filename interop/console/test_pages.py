@@ -144,7 +144,7 @@ def test_dead_letters_go_back_only_to_where_they_died(channel, open_page):
 
 
 def test_connections_are_listed_in_either_theme(broker, channel, open_page):
-    broker.admin.list_topics()
+    broker.create_topic()
     colours = set()
     for theme in ("light", "dark"):
         page = open_page("/connections", color_scheme=theme)

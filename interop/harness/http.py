@@ -2,6 +2,7 @@
 
 import base64
 import json
+import ssl
 import urllib.error
 import urllib.request
 from typing import Any
@@ -17,10 +18,11 @@ def segment(name: str) -> str:
 
 
 class Api:
-    def __init__(self, server: str, login: tuple[str, str] = GUEST) -> None:
+    def __init__(self, server: str, login: tuple[str, str] = GUEST, ca: str | None = None) -> None:
         self.server = server
         self.authorization = "Basic " + base64.b64encode(":".join(login).encode()).decode()
-        self.opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        tls = urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=ca))
+        self.opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), tls)
 
     def fetch(self, call: str, body: object = None, **headers: str) -> tuple[int, str]:
         """The status and text for a method and a path, such as `GET /metrics`."""
