@@ -25,6 +25,7 @@ use crate::group::{Answer, Request};
 use crate::latency::Latencies;
 use crate::log::{AppendError, Bounds, Isolation, LogId};
 use crate::shard::{Fetched, Located, Mail, ReadError, Seek, Shard, Shared, Status, Usage, Want, Watch, group_log};
+use crate::txn::Joining;
 use crate::{Error, Settings, Stopped, threads};
 
 /// A batch that expands past this, or a larger one that must be recompressed, is checked off the shard.
@@ -234,10 +235,10 @@ impl Engine {
     async fn post_appends(
         &self,
         batches: Vec<(LogId, Valid)>,
-        owner: Option<Owner>,
+        transaction: Option<(Owner, Joining)>,
     ) -> Pending<Result<Appended, AppendError>> {
         let work = move |shard: &Rc<Shard>, batches: Vec<(LogId, Valid)>, reply: oneshot::Sender<_>| {
-            let outcomes = shard.append_many(batches, owner);
+            let outcomes = shard.append_many(batches, transaction);
             shard.after_commit(move || drop(reply.send(outcomes)));
         };
         self.scatter(batches, |(log, _)| *log, work).await

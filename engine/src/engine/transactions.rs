@@ -45,7 +45,7 @@ impl Engine {
         }
         let participants = batches.iter().map(|(log, _)| Participant::Log(*log)).collect();
         let engine = self.clone();
-        let append = async move { engine.post_appends(batches, Some(owner)).await };
+        let append = async move { engine.post_appends(batches, Some((owner, joining))).await };
         Ok(self.transact(id, Action::Join { owner, participants, joining }, append).await?.1)
     }
 

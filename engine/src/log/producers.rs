@@ -68,6 +68,15 @@ impl Producers {
         if batch.sequence == expected { Ok(None) } else { Err(AppendError::OutOfOrder { expected }) }
     }
 
+    /// Under KIP-890 each transaction counts from 0, so even an unknown producer's first batch cannot be overtaken.
+    pub fn check_start(&self, header: &Header, transactions: &Transactions) -> Result<(), AppendError> {
+        let is_unknown = |id| !self.0.contains_key(&id) && transactions.open_since(id).is_none();
+        match header.producer() {
+            Some(batch) if batch.sequence != 0 && is_unknown(batch.id) => Err(AppendError::OutOfOrder { expected: 0 }),
+            _ => Ok(()),
+        }
+    }
+
     /// Takes in a batch that has its place in the log.
     pub fn add(&mut self, header: &Header, now_ms: i64) {
         let Some(batch) = header.producer().filter(|_| !header.is_control()) else { return };

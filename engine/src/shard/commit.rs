@@ -18,6 +18,7 @@ use crate::batch::{Owner, Valid};
 use crate::disk::{Access, block_floor};
 use crate::journal::{Append, Entry, FrameBuilder, Writer};
 use crate::log::{AppendError, Isolation, LogId};
+use crate::txn::Joining;
 
 /// Beyond this many in one commit, segments go through the journal, which bounds its syncs.
 const DIRECT_SEGMENTS_MAX: usize = 32;
@@ -95,15 +96,16 @@ struct Commit {
 
 impl Shard {
     /// Appends to topics' logs. The batches are not durable, nor visible, until the next commit has finished.
-    /// They must all be in `owner`'s transaction or, without one, in none.
+    /// They must all be in the owner's transaction or, without one, in none.
     pub fn append_many(
         &self,
         batches: Vec<(LogId, Valid)>,
-        owner: Option<Owner>,
+        transaction: Option<(Owner, Joining)>,
     ) -> Vec<Result<crate::Appended, AppendError>> {
         let now_ms = self.shared.clock.wall();
+        let (owner, joining) = transaction.unzip();
         let append = |(log, batch): (LogId, Valid)| match batch.header.owner() == owner {
-            true => self.append(log, batch, now_ms),
+            true => self.append(log, batch, joining, now_ms),
             false => Err(AppendError::OutsideTransaction),
         };
         let outcomes = batches.into_iter().map(append).collect();
@@ -111,10 +113,20 @@ impl Shard {
         outcomes
     }
 
-    fn append(&self, log: LogId, batch: Valid, now_ms: i64) -> Result<crate::Appended, AppendError> {
+    fn append(
+        &self,
+        log: LogId,
+        batch: Valid,
+        joining: Option<Joining>,
+        now_ms: i64,
+    ) -> Result<crate::Appended, AppendError> {
         let slot = self.slot(log).ok_or(AppendError::Unknown)?;
         if slot.damaged.is_some() {
             return Err(AppendError::Damaged);
+        }
+        if joining == Some(Joining::Implied) {
+            let log = slot.log.borrow();
+            log.producers.check_start(&batch.header, &log.transactions)?;
         }
         let size = batch.header.size() as u64;
         self.spend_space(size)?;
