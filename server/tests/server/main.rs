@@ -12,4 +12,5 @@ mod http;
 mod management;
 mod produce;
 mod requests;
+mod transactions;
 mod versions;

@@ -40,7 +40,10 @@ fn every_advertised_version_answers_good_and_bad_requests() {
                 let mut trial = Trial { client: &mut client, version, is_good, topic, group: name.clone() };
                 let outcome = [Trial::records, Trial::topics, Trial::cluster, Trial::offsets, Trial::members]
                     .iter()
-                    .find_map(|run| run(&mut trial, api.key));
+                    .find_map(|run| run(&mut trial, api.key))
+                    .or_else(|| {
+                        crate::transactions::versions::trial(trial.client, api.key, version, &trial.topic, &name)
+                    });
                 let (code, error) = outcome.unwrap_or_else(|| panic!("{name} has no trial"));
                 assert_eq!(ResponseError::try_from_code(code), error.filter(|_| !is_good), "{name}");
             }
@@ -164,7 +167,7 @@ impl Trial<'_> {
             }
             ApiKey::InitProducerId => {
                 let request = InitProducerIdRequest::default().with_transactional_id(spoils(0).then(|| text("t")));
-                (client.call(version, &request).error_code, Some(UnsupportedVersion))
+                (client.call(version, &request).error_code, Some(InvalidTransactionTimeout))
             }
             ApiKey::DescribeCluster => {
                 let request = DescribeClusterRequest::default().with_endpoint_type(if spoils(1) { 2 } else { 1 });

@@ -1,0 +1,8 @@
+//! Transactions, in the explicit protocol and in KIP-890's.
+
+mod client;
+mod ending;
+mod offsets;
+mod reading;
+pub mod versions;
+mod writing;
