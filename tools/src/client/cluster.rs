@@ -127,10 +127,26 @@ impl Topic {
 impl Connection {
     /// As [`Topic::offsets`], for some partitions, in order, that this broker leads. No such time is `u64::MAX`.
     pub async fn offsets(&mut self, topic: &str, partitions: &[i32], timestamp: i64) -> Result<Vec<Position>> {
+        self.list_offsets(topic, partitions, timestamp, false).await
+    }
+
+    /// Where these partitions end for a reader of committed records: before any open transaction.
+    pub async fn stable_ends(&mut self, topic: &str, partitions: &[i32]) -> Result<Vec<Position>> {
+        self.list_offsets(topic, partitions, LATEST, true).await
+    }
+
+    async fn list_offsets(
+        &mut self,
+        topic: &str,
+        partitions: &[i32],
+        timestamp: i64,
+        is_committed: bool,
+    ) -> Result<Vec<Position>> {
         let ask = |&index| ListOffsetsPartition::default().with_partition_index(index).with_timestamp(timestamp);
         let topic =
             ListOffsetsTopic::default().with_name(text(topic)).with_partitions(partitions.iter().map(ask).collect());
         let request = ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(vec![topic]);
+        let request = request.with_isolation_level(is_committed.into());
         patiently(async || {
             let mut found = Vec::new();
             for answer in only(self.call(&request).await?.topics)?.partitions {

@@ -47,6 +47,11 @@ impl Reader {
         &mut self.connection
     }
 
+    /// Where the next poll starts, which is also past whatever was left out.
+    pub fn positions(&self) -> &[Position] {
+        &self.positions
+    }
+
     /// Whether every partition has been read up to its offset in `ends`.
     pub fn has_reached(&self, ends: &[u64]) -> bool {
         self.positions.iter().all(|at| at.offset >= ends[at.partition as usize])

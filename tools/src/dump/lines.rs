@@ -319,6 +319,7 @@ impl Printer {
                 ratio,
                 max_timestamp,
                 producer,
+                producer_epoch,
                 sequence,
                 transactional,
                 control,
@@ -327,8 +328,11 @@ impl Printer {
                 let (last, newest) = (end - 1, time(*max_timestamp));
                 write!(out, "batch {start}-{last} position={position} records={records} bytes={bytes}")?;
                 write!(out, " codec={codec} ratio={ratio:.2} newest={newest}")?;
-                if let Some((producer, sequence)) = producer.zip(*sequence) {
-                    write!(out, " producer={producer} sequence={sequence}")?;
+                if let Some((producer, epoch)) = producer.zip(*producer_epoch) {
+                    write!(out, " producer={producer} epoch={epoch}")?;
+                }
+                if let Some(sequence) = sequence.filter(|_| !control) {
+                    write!(out, " sequence={sequence}")?;
                 }
                 write!(
                     out,

@@ -8,3 +8,4 @@ mod queues;
 mod records;
 mod serve;
 mod topics;
+mod transactions;

@@ -1,4 +1,4 @@
-//! `millrun consume`: prints records. With a group, what has been printed is committed, and nothing else.
+//! `millrun consume`: prints committed records. With a group, what has been printed is committed, and nothing else.
 
 mod amqp;
 
@@ -12,7 +12,7 @@ use serde::Serialize;
 use super::routing::Vhost;
 use super::target::Target;
 use super::{Server, Span, block_on, group, locate};
-use crate::client::{Connection, LATEST, Leader, Position, Reader};
+use crate::client::{Connection, Leader, Position, Reader};
 use crate::dump::lines::Data;
 use crate::failure::Result;
 use crate::output::{Output, write_failure, write_json};
@@ -105,24 +105,26 @@ async fn consume(args: &Args, name: &str, output: Output) -> Result<()> {
         until_ms: if let Some(Point::Time(time)) = args.until { Some(time) } else { None },
         wanted: args.count.unwrap_or(u64::MAX),
     };
-    for (span, start) in spans.iter().zip(starts(args, name, &mut kafka, &spans).await?) {
+    let leader = Leader { address, partitions: spans.iter().map(|span| span.partition).collect() };
+    let stable_ends = kafka.stable_ends(name, &leader.partitions).await?;
+    for ((span, stable), start) in spans.iter().zip(stable_ends).zip(starts(args, name, &mut kafka, &spans).await?) {
         printer.next[span.partition as usize] = start.offset;
         printer.ends[span.partition as usize] = match args.until {
             Some(Point::Offset(offset)) => offset,
-            until => until.and_then(|until| until.offset_within(span.start, span.end)).unwrap_or(u64::MAX),
+            until => until.and_then(|until| until.offset_within(span.start, stable.offset)).unwrap_or(u64::MAX),
         };
     }
-    let leader = Leader { address, partitions: spans.iter().map(|span| span.partition).collect() };
-    let mut reader = Reader::open(name, &leader, &printer.next).await?;
+    let mut reader = Reader::open(name, &leader, &printer.next).await?.read_committed();
     let (mut committed, mut deadline_ms, mut scratch) = (vec![None; width], printer.until_ms, Vec::new());
     while printer.wanted > 0 && !reader.has_reached(&printer.ends) {
         if deadline_ms.take_if(|time| *time <= jiff::Timestamp::now().as_millisecond()).is_some() {
-            for end in reader.connection().offsets(name, &leader.partitions, LATEST).await? {
+            for end in reader.connection().stable_ends(name, &leader.partitions).await? {
                 printer.end_at(end.partition, end.offset);
             }
         }
         let (ends, skipped) = (printer.ends.clone(), reader.skipped());
         reader.poll(Some(&ends), |partition, batch| printer.batch(partition, batch, &mut scratch)).await?;
+        printer.catch_up(reader.positions());
         printer.sink.out.flush().map_err(write_failure)?;
         if reader.skipped() > skipped {
             let lost = units::count(reader.skipped() - skipped);
@@ -161,6 +163,14 @@ impl Printer {
         self.ends[partition as usize] = self.ends[partition as usize].min(offset);
     }
 
+    /// Moves past offsets that have nothing to print: markers, aborted records, and gaps that compaction left.
+    fn catch_up(&mut self, read: &[Position]) {
+        for at in read.iter().filter(|_| self.wanted > 0) {
+            let index = at.partition as usize;
+            self.next[index] = self.next[index].max(at.offset.min(self.ends[index]));
+        }
+    }
+
     fn batch(&mut self, partition: i32, batch: Batch<'_>, scratch: &mut Vec<u8>) -> Result<()> {
         let damaged = || format!("partition {partition} has a damaged batch at offset {}", batch.header.base_offset());
         let index = partition as usize;
@@ -178,8 +188,6 @@ impl Printer {
             self.record(partition, record).map_err(write_failure)?;
             (self.next[index], self.wanted) = (record.offset + 1, self.wanted - 1);
         }
-        // Compaction may have taken the batch's last records.
-        self.next[index] = self.next[index].max(batch.header.end_offset().min(self.ends[index]));
         Ok(())
     }
 
