@@ -85,6 +85,17 @@ impl Way {
     }
 }
 
+/// rustls's errors reach us only as text.
+fn advice_for(cause: &str) -> &'static str {
+    if cause.contains("CaUsedAsEndEntity") {
+        "The broker's certificate is marked as an authority's. Make it with -addext basicConstraints=CA:FALSE."
+    } else if cause.contains("certificate") {
+        "--tls-ca names the certificates to trust, and --server must use a name that the broker's has."
+    } else {
+        "Is `millrun serve` running there? --server names its HTTP address, with https:// for TLS."
+    }
+}
+
 /// Users' text, as part of a path or a query.
 pub fn quote(text: &str) -> String {
     utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
@@ -130,10 +141,7 @@ impl Server {
             None => request.body(()).map(|it| agent.run(it)),
         };
         let response = response.context("could not make the request")?.map_err(|cause| {
-            let advice = match cause.to_string().contains("certificate") {
-                true => "--tls-ca names the certificates to trust, and --server must use a name that the broker's has.",
-                false => "Is `millrun serve` running there? --server names its HTTP address, with https:// for TLS.",
-            };
+            let advice = advice_for(&cause.to_string());
             Failure::Unreachable(format!("{origin}: no answer: {cause}. {advice}"))
         })?;
         let is_challenged = response.headers().contains_key("WWW-Authenticate");
@@ -186,7 +194,7 @@ impl Server {
         // Through a tunnel, the broker's own address may lead to another broker, whose topics are not ours to delete.
         if connection.cluster_id().await? != Some(directions.cluster_name) {
             let advice = "Start it with --advertise and an address that leads to it from here.";
-            return Err(anyhow!("{address} is not the broker at {}\n{advice}", way.origin).into());
+            return Err(anyhow!("{address} is not the broker at {}. {advice}", way.origin).into());
         }
         Ok((address, connection))
     }
@@ -198,7 +206,7 @@ impl Server {
         let is_local = address.parse().is_ok_and(|at: SocketAddr| at.ip().is_loopback());
         if way.trust.is_some() && trust.is_none() && directions.needs_login && !is_local {
             let advice = "Add amqp to the broker's --tls-listeners.";
-            return Err(anyhow!("{address} has no TLS, and AMQP would send the password in the clear\n{advice}").into());
+            return Err(anyhow!("{address} has no TLS, and AMQP would send the password in the clear. {advice}").into());
         }
         let (login, cluster) = (way.login.clone(), Some(directions.cluster_name));
         let url = amqp::Url { address, login, vhost: vhost.into(), trust, cluster };
