@@ -107,6 +107,14 @@ fn no_path_shows_or_changes_what_a_user_has_no_grant_on() {
     for list in ["topics", "groups", "lag", "queues", "exchanges", "bindings"].map(|it| format!("/api/{it}")) {
         assert!(ask(&user, "GET", &list).1.contains("\"own\"") && ask(&monitor, "GET", &list).1.contains("secret"));
     }
+    for (path, for_monitor) in [
+        ("/metrics", 200),
+        ("/api/history", 200),
+        ("/api/topics/secret/records", 403),
+        ("/api/queues/%2F/secret/messages", 403),
+    ] {
+        assert_eq!((ask(&user, "GET", path).0, ask(&monitor, "GET", path).0), (403, for_monitor), "{path}");
+    }
     let totals =
         &serde_json::from_str::<serde_json::Value>(&ask(&user, "GET", "/api/overview").1).unwrap()["object_totals"];
     assert!(["topics", "groups", "queues", "exchanges"].iter().all(|kind| totals[kind] == 1), "{totals}");
@@ -115,7 +123,7 @@ fn no_path_shows_or_changes_what_a_user_has_no_grant_on() {
 #[test]
 fn each_missing_permission_is_forbidden() {
     let broker = furnished();
-    let stream = r#"{"type": "stream", "durable": true}"#;
+    let (stream, message) = (r#"{"type": "stream", "durable": true}"#, r#"{"payload": "a"}"#);
     for (needs, request, body) in [
         (&["see topic:own"][..], "GET /api/topics/own", ""),
         (&["see group:own"], "GET /api/groups/own", ""),
@@ -136,6 +144,19 @@ fn each_missing_permission_is_forbidden() {
         ),
         (&["read exchange:own", "write queue:new"], "POST /api/bindings/%2F/e/own/q/new", "{}"),
         (&["read exchange:own", "write queue:new"], "DELETE /api/bindings/%2F/e/own/q/new/~", ""),
+        (&["see topic:own"], "GET /api/history?topic=own", ""),
+        (&["see group:own"], "GET /api/history?group=own", ""),
+        (&["see queue:own"], "GET /api/history?queue=own", ""),
+        (&["read topic:own"], "GET /api/topics/own/records", ""),
+        (&["write topic:own"], "POST /api/topics/own/records", message),
+        (&["write exchange:own"], "POST /api/exchanges/%2F/own/publish", message),
+        (
+            &["write queue:own"],
+            "POST /api/exchanges/%2F/amq.default/publish",
+            r#"{"payload": "a", "routing_key": "own"}"#,
+        ),
+        (&["read queue:own"], "GET /api/queues/%2F/own/messages", ""),
+        (&["read queue:own"], "POST /api/queues/%2F/own/send-back", "{}"),
         (&["read queue:own"], "DELETE /api/queues/%2F/own/contents", ""),
         (&["configure queue:own"], "DELETE /api/queues/%2F/own", ""),
         (&["configure exchange:own"], "DELETE /api/exchanges/%2F/own", ""),
