@@ -1,9 +1,10 @@
 """What was confirmed or declared before `kill -9` is there afterwards."""
 
+import pika.exceptions
 import pytest
 from pika import spec
 
-from harness.process import wait_for
+from harness.process import PATIENCE_SECONDS, wait_for
 
 pytestmark = pytest.mark.owns_broker
 PERSISTENT = b"".join(spec.BasicProperties(delivery_mode=2).encode())
@@ -53,3 +54,21 @@ def test_confirmed_messages_and_definitions_survive_kill_9(broker, connect, wire
     after.ch.basic_reject(held.tag, requeue=False)
     assert after.take(dead).deaths == [(urgent, "rejected", 1)]
     assert after.drain(urgent) == ["low"]
+
+
+@pytest.mark.millrun
+def test_sigterm_closes_connections_with_320_and_counts_no_delivery(broker, connect, wire):
+    before = connect()
+    queue = before.queue({"x-queue-type": "quorum"})
+    before.put(queue, "held")
+    before.take(queue)
+    wire.open()
+    broker.stop()
+    close = wire.method()
+    broker.start()
+    assert (close.reply_code, close.class_id) == (320, 0)
+    assert close.reply_text.endswith("broker forced connection closure with reason 'shutdown'")
+    with pytest.raises(pika.exceptions.ConnectionClosedByBroker):
+        before.sleep(PATIENCE_SECONDS)
+    again = connect().take(queue)
+    assert (again.method.redelivered, again.headers) == (True, {})

@@ -65,6 +65,7 @@ struct Broker {
     logins: login::Logins,
     /// Whether it listens where it must not be left without users.
     needs_users: bool,
+    closer: amqp::Closer,
 }
 
 /// Where the server listens, with any port 0 resolved.
@@ -81,13 +82,19 @@ pub struct Server {
     kafka: net::Bound,
     amqp: net::Bound,
     http: net::Bound,
+    closer: amqp::Closer,
 }
 
 impl Server {
     pub fn bind(settings: Settings) -> Result<Self, ListenError> {
         let bind = net::Bound::new;
         let (kafka, amqp) = (bind(&settings.kafka, "--kafka")?, bind(&settings.amqp, "--amqp")?);
-        Ok(Self { kafka, amqp, http: bind(&settings.http, "--http")?, settings })
+        Ok(Self { kafka, amqp, http: bind(&settings.http, "--http")?, settings, closer: amqp::Closer::default() })
+    }
+
+    /// For telling AMQP clients, just before the engine is stopped.
+    pub fn closer(&self) -> amqp::Closer {
+        self.closer.clone()
     }
 
     /// Opens the ports. Kafka and AMQP connections run on the engine's shards. Accepting and HTTP run on the
@@ -110,6 +117,7 @@ impl Server {
             logins,
             needs_users,
             census: Default::default(),
+            closer: self.closer,
         });
         tokio::spawn(http::serve(http, broker.clone(), addresses));
         let (places, for_amqp) = (net::Places::within_descriptor_limit(), broker.clone());

@@ -201,12 +201,14 @@ pub fn run(args: Args, output: Output) -> Result<()> {
             () = &mut signalled => return Ok(()),
         };
         crate::host::keep_private(&args.data_dir);
+        let closer = server.closer();
         let addresses = match server.serve(engine.clone()) {
             Ok(addresses) => addresses,
             Err(error) => return (engine.stop().await, Err(listen_failure(error))).1,
         };
         announce(&engine, addresses, &tls, output)?;
         tokio::select! { () = signalled => {}, _ = engine.failed() => {} }
+        closer.close().await;
 
         let advice = "stopped, having acknowledged nothing since. Check the disk, then start again";
         Ok(engine.stop().await.context(advice)?)

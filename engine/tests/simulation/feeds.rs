@@ -20,7 +20,7 @@ use tokio::task::JoinSet;
 use crate::Verdict;
 use crate::life::Life;
 use crate::queues::{ask, id};
-use crate::work::text;
+use crate::work::{hear_out, squeeze_disk, text};
 
 const TOPIC: &str = "orders";
 const STREAM: &str = "copy";
@@ -97,10 +97,8 @@ pub async fn run(life: &Life, mut dice: Rng, squeeze: bool) -> Verdict {
     let mut tasks = JoinSet::new();
     tasks.spawn_local(rearrange(life.clone(), dice.fork()));
     for action in 0..50 {
-        if squeeze && action % 25 == 10 {
-            let used: u64 = life.machine.files().iter().map(|(_, length)| length).sum();
-            let capacity = (action == 10).then(|| used + dice.u64(..600 << 10));
-            life.machine.set_faults(|faults| faults.capacity_bytes = capacity);
+        if squeeze {
+            squeeze_disk(life, action, &mut dice);
         }
         let (client, own_dice) = (life.clone(), dice.fork());
         match dice.u8(..20) {
@@ -114,9 +112,7 @@ pub async fn run(life: &Life, mut dice: Rng, squeeze: bool) -> Verdict {
             break;
         }
     }
-    life.machine.set_faults(|faults| faults.capacity_bytes = None);
-    let faults = tasks.join_all().await.into_iter().filter_map(Result::err);
-    faults.min_by_key(|fault| crate::life::is_outage(fault)).map_or(Ok(()), Err)
+    hear_out(life, tasks).await
 }
 
 async fn rearrange(life: Life, mut dice: Rng) -> Verdict {

@@ -43,10 +43,8 @@ pub async fn run(life: &Life, mut dice: Rng, squeeze: bool, has_queues: bool) ->
 
     let (mut tasks, mut recreated) = (JoinSet::new(), false);
     for action in 0..ACTIONS {
-        if squeeze && action % 25 == 10 {
-            let used: u64 = life.machine.files().iter().map(|(_, length)| length).sum();
-            life.machine
-                .set_faults(|faults| faults.capacity_bytes = (action == 10).then(|| used + dice.u64(..600 << 10)));
+        if squeeze {
+            squeeze_disk(life, action, &mut dice);
         }
         let (client, own_dice) = (life.clone(), dice.fork());
         let Some(log) = any_log(life, &mut dice) else { break };
@@ -69,6 +67,18 @@ pub async fn run(life: &Life, mut dice: Rng, squeeze: bool, has_queues: bool) ->
             break;
         }
     }
+    hear_out(life, tasks).await
+}
+
+/// Nearly fills the disk at one action, and gives it room again at a later one.
+pub fn squeeze_disk(life: &Life, action: usize, dice: &mut Rng) {
+    if action % 25 == 10 {
+        let used: u64 = life.machine.files().iter().map(|(_, length)| length).sum();
+        life.machine.set_faults(|faults| faults.capacity_bytes = (action == 10).then(|| used + dice.u64(..600 << 10)));
+    }
+}
+
+pub async fn hear_out(life: &Life, tasks: JoinSet<Verdict>) -> Verdict {
     life.machine.set_faults(|faults| faults.capacity_bytes = None);
     // Every answer counts, so none may be left unheard; and a wrong one outranks an outage.
     let faults = tasks.join_all().await.into_iter().filter_map(Result::err);

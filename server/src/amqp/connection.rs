@@ -16,6 +16,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tokio::time::{Sleep, sleep, timeout};
 
 use super::channel::Channel;
+use super::closer::Closer;
 use super::codec::{Method, put_heartbeat};
 use super::confirm::Answers;
 use super::fault::{CONNECTION_FORCED, End, Fault};
@@ -79,6 +80,7 @@ struct Block {
 }
 
 pub(crate) async fn serve(socket: Socket, broker: Arc<Broker>) {
+    let mut notice = broker.closer.notice();
     let Ok(peer) = socket.tcp.peer_addr() else { return };
     let seat = broker.census.seat(Protocol::Amqp, peer, socket.is_encrypted());
     let (mut link, mut out) =
@@ -88,8 +90,16 @@ pub(crate) async fn serve(socket: Socket, broker: Arc<Broker>) {
         Ok(Err(end)) => end,
         Ok(Ok((terms, pass, revocation))) => {
             let mut connection = Connection::new(link, Session::new(broker, terms, pass, out), revocation, seat);
-            let Err(end) = connection.run().await;
-            connection.release_all().await;
+            let end = tokio::select! {
+                Err(end) = connection.run() => end,
+                () = notice.given() => CONNECTION_FORCED.fault(Closer::REASON).into(),
+            };
+            // A restart brings back what it holds. Releasing would count as a return, and delete auto-delete queues.
+            if notice.is_given() {
+                connection.flush_all().await
+            } else {
+                connection.release_all().await
+            }
             (link, out) = (connection.link, connection.session.out);
             end
         }

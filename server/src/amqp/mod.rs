@@ -6,6 +6,7 @@
 
 mod access;
 mod channel;
+mod closer;
 pub mod codec;
 mod confirm;
 mod connection;
@@ -24,5 +25,6 @@ mod stream;
 mod tx;
 mod unsettled;
 
+pub use closer::Closer;
 pub(crate) use connection::serve;
 pub(crate) use reply_to::Requesters;

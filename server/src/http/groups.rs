@@ -116,9 +116,11 @@ pub(super) async fn standings(
     Ok(standings)
 }
 
-/// The age of each place's first unread record.
-async fn ages(site: &Site, standings: &[Standing]) -> Result<FxHashMap<(LogId, u64), f64>, Stopped> {
-    let wanted: FxHashSet<_> = standings.iter().flat_map(Standing::places).filter_map(Place::first_unread).collect();
+/// The age of the first record at or after each of these offsets.
+pub(super) async fn ages(
+    site: &Site,
+    wanted: FxHashSet<(LogId, u64)>,
+) -> Result<FxHashMap<(LogId, u64), f64>, Stopped> {
     let seeks = wanted.iter().map(|&(log, offset)| (log, Seek::Offset(offset))).collect();
     let _turn = site.disk_turn.lock().await;
     let (found, now_ms) = (site.engine().seek(seeks).await?, site.engine().clock().wall());
@@ -128,7 +130,8 @@ async fn ages(site: &Site, standings: &[Standing]) -> Result<FxHashMap<(LogId, u
 }
 
 async fn rows(site: &Site, standings: &[Standing]) -> Result<Vec<Lag>, Stopped> {
-    let ages = ages(site, standings).await?;
+    let ages =
+        ages(site, standings.iter().flat_map(Standing::places).filter_map(Place::first_unread).collect()).await?;
     let rates = site.rates();
     let row = |group: &Name, topic: &Name, places: &BTreeMap<i32, Place>| {
         let by_partition = Vec::from_iter(places.iter().map(|(&partition, place)| {
@@ -147,6 +150,7 @@ async fn rows(site: &Site, standings: &[Standing]) -> Result<Vec<Lag>, Stopped> 
             source: topic.to_string(),
             consumers: places.values().filter_map(|place| place.member.as_ref()).collect::<FxHashSet<_>>().len(),
             backlog: Backlog::sum(by_partition.iter().map(|partition| partition.backlog)),
+            feed: None,
             by_partition,
         }
     };
@@ -160,7 +164,7 @@ async fn rows(site: &Site, standings: &[Standing]) -> Result<Vec<Lag>, Stopped> 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Selection {
-    /// A pattern for a group's, topic's, queue's or virtual host's name.
+    /// A pattern for a group's, topic's, feed's, queue's or virtual host's name.
     glob: Option<String>,
     #[serde(default)]
     by_partition: bool,
@@ -190,11 +194,13 @@ pub(super) async fn lag(
             standing.topics.retain(|topic, _| glob.is_match(topic));
         }
     }
+    let is_wanted = |name: &str| glob.as_ref().is_none_or(|glob| glob.is_match(name));
     let mut rows = rows(&site, &standings).await?;
+    rows.extend(super::feeds::lag(&site, &caller, true, is_wanted).await?);
     if !selection.by_partition {
         rows.iter_mut().for_each(|row| row.by_partition.clear());
     }
-    rows.extend(queues::lag(&site, &caller, |name| glob.as_ref().is_none_or(|glob| glob.is_match(name))).await?);
+    rows.extend(queues::lag(&site, &caller, is_wanted).await?);
     Ok(Json(rows))
 }
 

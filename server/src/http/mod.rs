@@ -2,6 +2,7 @@
 
 mod connections;
 mod console;
+mod feeds;
 mod groups;
 mod guard;
 mod history;

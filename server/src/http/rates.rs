@@ -12,7 +12,8 @@ use millrun_engine::Stopped;
 use millrun_engine::catalog::Catalog;
 use millrun_engine::group::Name;
 use millrun_engine::log::{Bounds, LogId};
-use millrun_engine::routing::{QueueId, QueueKind};
+use millrun_engine::queue::{FeedPartition, FeedStatus};
+use millrun_engine::routing::{FeedId, QueueId, QueueKind};
 use rustc_hash::FxHashMap;
 
 use super::Site;
@@ -36,6 +37,7 @@ pub struct Rates {
     consumed: FxHashMap<(Name, LogId), Meter>,
     entered: FxHashMap<QueueId, Meter>,
     left: FxHashMap<QueueId, Meter>,
+    fed: FxHashMap<(FeedId, LogId), Meter>,
 }
 
 struct Commit {
@@ -146,6 +148,23 @@ impl Rates {
         self.consumed.get(&(group.clone(), log)).map_or(0.0, Meter::rate)
     }
 
+    fn record_feeds(&mut self, now_ms: i64, feeds: &[FeedStatus]) {
+        for status in feeds {
+            for FeedPartition { log, position, .. } in &status.partitions {
+                let read = position.offset.saturating_sub(position.missed);
+                let meter = meter(&mut self.fed, (status.feed.id, *log), now_ms, read);
+                // A feed that gives up on a full queue steps back, and reads the same records again.
+                meter.advance(now_ms, read.max(meter.offset));
+                meter.forget_until(now_ms - WINDOW_MS);
+            }
+        }
+        self.fed.retain(|_, meter| meter.seen_ms == now_ms);
+    }
+
+    pub fn fed(&self, feed: FeedId, log: LogId) -> f64 {
+        self.fed.get(&(feed, log)).map_or(0.0, Meter::rate)
+    }
+
     /// Entering and leaving.
     pub fn of_queue(&self, queue: QueueId) -> (f64, f64) {
         [&self.entered, &self.left].map(|meters| meters.get(&queue).map_or(0.0, Meter::rate)).into()
@@ -214,6 +233,8 @@ async fn sample(site: &Site) -> Result<(), Stopped> {
             }));
         }
     }
+    let feeds = site.engine().feeds().await?;
+    site.rates().record_feeds(site.engine().clock().steady(), &feeds);
     let statuses = site.statuses(catalog.topics().flat_map(|topic| topic.logs.clone()).collect()).await?;
     let logs = statuses.into_iter().map(|(log, status)| (log, status.bounds)).collect();
     // A stream has been counted as a topic.

@@ -17,7 +17,7 @@ Examples:
   millrun lag
   millrun lag 'billing-*' --by-partition
   millrun lag --watch
-  millrun lag orders --fail-above 10000     status 4 if a group or queue is further behind than that";
+  millrun lag orders --fail-above 10000     status 4 if a group, feed or queue is further behind than that";
 
 const WATCH_PERIOD: Duration = Duration::from_secs(2);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
@@ -26,7 +26,7 @@ const FIGURES: [&str; 5] = [">LAG", ">OLDEST", ">PRODUCED/S", ">CONSUMED/S", ">R
 #[derive(Debug, clap::Args)]
 #[command(before_help = EXAMPLES)]
 pub struct Args {
-    /// Only groups, topics, queues or virtual hosts with such a name; * is any text and ? any character
+    /// Only groups, topics, feeds, queues or virtual hosts with such a name; * is any text and ? any character
     glob: Option<String>,
     /// A row for each partition
     #[arg(long)]
@@ -34,7 +34,7 @@ pub struct Args {
     /// Show it again every two seconds
     #[arg(long)]
     watch: bool,
-    /// End with status 4 if a group's lag on a topic, or a queue's length, is more than this
+    /// End with status 4 if a group's or feed's lag on a topic, or a queue's length, is more than this
     #[arg(long, value_name = "N")]
     fail_above: Option<u64>,
     #[command(flatten)]
@@ -85,16 +85,36 @@ fn figures(backlog: &Backlog) -> [String; 5] {
     [count(backlog.lag), oldest, rate(backlog.produce_rate), rate(backlog.consume_rate), recovery]
 }
 
-/// A table of groups and one of queues, where there are any.
+/// A table each of groups, feeds and queues, where there are any.
 fn write(out: &mut dyn Write, rows: &[Lag], by_partition: bool) -> io::Result<()> {
-    let (groups, queues) = rows.split_at(rows.partition_point(|row| row.kind == "group"));
-    if !groups.is_empty() || queues.is_empty() {
-        if by_partition { write_partitions(out, groups) } else { write_sums(out, ["GROUP", "TOPIC"], groups) }?;
+    if rows.is_empty() {
+        return if by_partition { write_partitions(out, rows) } else { write_sums(out, ["GROUP", "TOPIC"], rows) };
     }
-    if !groups.is_empty() && !queues.is_empty() {
-        writeln!(out)?;
+    for (index, rows) in rows.chunk_by(|a, b| a.kind == b.kind).enumerate() {
+        if index > 0 {
+            writeln!(out)?;
+        }
+        match &*rows[0].kind {
+            "group" if by_partition => write_partitions(out, rows),
+            "group" => write_sums(out, ["GROUP", "TOPIC"], rows),
+            "feed" => write_feeds(out, rows, by_partition),
+            _ => write_sums(out, ["QUEUE", "VHOST"], rows),
+        }?;
     }
-    if queues.is_empty() { Ok(()) } else { write_sums(out, ["QUEUE", "VHOST"], queues) }
+    Ok(())
+}
+
+fn write_feeds(out: &mut dyn Write, rows: &[Lag], by_partition: bool) -> io::Result<()> {
+    let mut table =
+        Table::new(&[&["FEED", "VHOST", "TOPIC"][..], &FIGURES, &[">UNROUTED", ">MISSED", "PAUSED"]].concat());
+    for (row, feed) in rows.iter().filter_map(|row| Some((row, row.feed.as_ref()?))) {
+        let names = [row.name.clone(), feed.vhost.clone(), row.source.clone()];
+        let state =
+            [units::count(feed.unrouted), units::count(feed.missed), feed.paused.clone().unwrap_or(UNKNOWN.into())];
+        table.row(names.into_iter().chain(figures(&row.backlog)).chain(state));
+    }
+    table.write(out)?;
+    if by_partition { writeln!(out).and_then(|()| write_partitions(out, rows)) } else { Ok(()) }
 }
 
 fn write_sums(out: &mut dyn Write, [name, source]: [&str; 2], rows: &[Lag]) -> io::Result<()> {
@@ -108,8 +128,9 @@ fn write_sums(out: &mut dyn Write, [name, source]: [&str; 2], rows: &[Lag]) -> i
 }
 
 pub(super) fn write_partitions(out: &mut dyn Write, rows: &[Lag]) -> io::Result<()> {
+    let reader = if rows.first().is_some_and(|row| row.feed.is_some()) { "FEED" } else { "GROUP" };
     let mut table =
-        Table::new(&[&["GROUP", "TOPIC", ">PARTITION", ">COMMITTED", ">END"][..], &FIGURES, &["MEMBER"]].concat());
+        Table::new(&[&[reader, "TOPIC", ">PARTITION", ">COMMITTED", ">END"][..], &FIGURES, &["MEMBER"]].concat());
     for row in rows {
         for at in &row.by_partition {
             let place =

@@ -87,6 +87,7 @@ pub(in crate::http) async fn lag(
             source: queue.vhost.to_string(),
             consumers: status.map_or(0, |status| status.consumers as usize),
             backlog: Backlog::new(lag, oldest_seconds, entering, leaving),
+            feed: None,
             by_partition: Vec::new(),
         }
     };

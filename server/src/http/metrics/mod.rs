@@ -24,7 +24,8 @@ use rustc_hash::FxHashMap;
 use self::sheet::Sheet;
 use super::groups::{Standing, standings};
 use super::management::queues::{self, Inspected};
-use super::{Refusal, Site};
+use super::report::Lag;
+use super::{Refusal, Site, feeds};
 
 /// What the shards said.
 struct Scrape {
@@ -34,6 +35,7 @@ struct Scrape {
     groups: Vec<Standing>,
     /// Without streams, which are among the topics.
     queues: Vec<Inspected>,
+    feeds: Vec<Lag>,
 }
 
 impl fmt::Debug for Scrape {
@@ -58,7 +60,8 @@ pub(super) async fn show(
     let (groups, catalog) = (standings(&site, &caller, site.groups().await?).await?, site.engine().catalog());
     let logs = site.statuses(catalog.topics().flat_map(|topic| topic.logs.clone()).collect()).await?;
     let queues = catalog.topology.queues().filter(|queue| queue.kind != QueueKind::Stream).cloned().collect();
-    let scrape = Scrape { queues: queues::inspect(&site, queues, false).await?, site, catalog, logs, groups };
+    let feeds = feeds::lag(&site, &caller, false, |_| true).await?;
+    let scrape = Scrape { feeds, queues: queues::inspect(&site, queues, false).await?, site, catalog, logs, groups };
     // A large broker has megabytes of this, and this thread also accepts connections.
     let writing = tokio::task::spawn_blocking(move || {
         let (mut registry, mut text, _turn) = (Registry::default(), String::new(), turn);

@@ -10,6 +10,7 @@ use super::Scrape;
 use super::sheet::{About, NO_LABELS, Sheet};
 use crate::census::{Protocol, Totals};
 use crate::http::process::Process;
+use crate::report::FeedState;
 
 type Metric<T> = (MetricType, About, fn(&T) -> u64);
 
@@ -29,6 +30,14 @@ const QUEUES: [Metric<Status>; 6] = [
     (Counter, ("millrun_queue_messages_left", "Messages acknowledged, dropped or purged"), |queue| queue.left),
 ];
 
+/// Each of a feed's lag and its state.
+const FEEDS: [Metric<(u64, FeedState)>; 4] = [
+    (Gauge, ("millrun_feed_lag", "Records that a feed has yet to route"), |(lag, _)| *lag),
+    (Gauge, ("millrun_feed_paused", "1 while a feed is held up"), |(_, feed)| feed.paused.is_some().into()),
+    (Counter, ("millrun_feed_unrouted", "Records that matched no queue"), |(_, feed)| feed.unrouted),
+    (Counter, ("millrun_feed_missed", "Records deleted before the feed came to them"), |(_, feed)| feed.missed),
+];
+
 impl Scrape {
     pub(super) fn write_own(&self, sheet: &mut Sheet) -> fmt::Result {
         let build = [("version", env!("CARGO_PKG_VERSION")), ("io", self.site.engine().io())];
@@ -39,6 +48,14 @@ impl Scrape {
         for (kind, about, value) in QUEUES {
             let samples = self.queues.iter().filter_map(|(queue, status)| {
                 Some(([("vhost", &*queue.vhost), ("queue", &*queue.name)], value(status.as_ref()?)))
+            });
+            sheet.family(kind, about, samples)?;
+        }
+        for (kind, about, value) in FEEDS {
+            let samples = self.feeds.iter().filter_map(|row| {
+                let feed = row.feed.as_ref()?;
+                let labels = [("vhost", &*feed.vhost), ("exchange", &*row.name), ("topic", &*row.source)];
+                Some((labels, value(&(row.backlog.lag.unwrap_or(0), feed.clone()))))
             });
             sheet.family(kind, about, samples)?;
         }

@@ -114,7 +114,7 @@ pub struct Member {
     pub partitions: usize,
 }
 
-/// One group on one topic, or a queue in its virtual host.
+/// One group or feed on one topic, or a queue in its virtual host.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Lag {
     pub kind: String,
@@ -124,8 +124,21 @@ pub struct Lag {
     pub consumers: usize,
     #[serde(flatten)]
     pub backlog: Backlog,
+    #[serde(flatten)]
+    pub feed: Option<FeedState>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub by_partition: Vec<PartitionLag>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FeedState {
+    pub vhost: String,
+    /// What it waits for, if that is not more records.
+    pub paused: Option<String>,
+    /// Records that matched no queue.
+    pub unrouted: u64,
+    /// Records that were deleted before it came to them.
+    pub missed: u64,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
