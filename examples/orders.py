@@ -126,12 +126,12 @@ def main() -> None:
     for thread in threads:
         thread.start()
     produce()
-    replayed = replay()
     while len(outcomes) < args.orders:
         time.sleep(0.1)
     finished.set()
     for thread in threads:
         thread.join()
+    replayed = replay()
     dead = list(outcomes.values()).count("dead")
     print(f"{args.orders - dead} shipped, {dead} dead, {len(replayed)} replayed")
 
