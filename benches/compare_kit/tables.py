@@ -22,7 +22,7 @@ from .results import (
 
 GENERATOR_BUSY_SHARE = 0.85
 DISK_BUSY_PERCENT = 80
-TEXT_HEADINGS = ("Workload", "Broker", "Note", "Measure", "Target", "Verdict")
+TEXT_HEADINGS = ("Case", "Unit", "Workload", "Broker", "Note", "Measure", "Target", "Verdict")
 
 
 @dataclass

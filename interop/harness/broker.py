@@ -175,7 +175,7 @@ class OwnedBroker(Owned, Broker):
 
 
 class Millrun(OwnedBroker):
-    def __init__(self, binary: Path, data: Path, short_sessions: bool) -> None:
+    def __init__(self, binary: Path, data: Path, short_sessions: bool, more: Command = ()) -> None:
         port, http = free_port(), f"127.0.0.1:{free_port()}"
         self.binary, self.server = binary, f"http://{http}"
         flags = ["--data-dir", str(data), "--kafka", f"127.0.0.1:{port}", "--http", http]
@@ -183,7 +183,11 @@ class Millrun(OwnedBroker):
         flags += ["--amqp", f"127.0.0.1:{amqp}"]
         if short_sessions:
             flags += ["--group-session-timeout", "6s", "--group-heartbeat-interval", "1s"]
-        super().__init__(port, data, [binary, "serve", *flags])
+        super().__init__(port, data, [binary, "serve", *flags, *more])
+
+    def cli(self, *arguments: str | Path, stdin: str = "") -> str:
+        """Run one of Millrun's own commands against this broker."""
+        return run(self.binary, *arguments, "--server", self.server, stdin=stdin)
 
     def stop(self) -> None:
         try:
