@@ -1,0 +1,1 @@
+"""The frozen data directory: how it was made, and the test that opens it."""
