@@ -12,6 +12,7 @@ from harness.broker import Millrun
 from harness.http import Api
 from harness.process import PATIENCE_SECONDS, wait_for
 
+from .topics import time_lag
 from .trial import Case, Trial, expect, text
 
 CALLS, PRIORITIES, PAGE = 5, 10, 50
@@ -179,11 +180,7 @@ def metrics(trial: Trial) -> None:
 
 
 def lag(trial: Trial) -> None:
-    broker = crowded(trial)
-    with trial.timed(trial.size * CALLS):
-        answers = [broker.cli("lag", "--json") for _ in range(CALLS)]
-    for answer in answers:
-        expect("the lags", [row["lag"] for row in json.loads(answer)], [1] * trial.size)
+    time_lag(trial, crowded(trial), [1] * trial.size)
 
 
 CASES = [

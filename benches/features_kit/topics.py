@@ -127,10 +127,14 @@ def lag(trial: Trial) -> None:
     expect("records unsent", producer.flush(PATIENCE_SECONDS), 0)
     for group in range(groups):
         broker.cli("group", "seek", f"group-{group}", "start", "--topic", topic, "--yes")
+    time_lag(trial, broker, [LAG_PARTITIONS] * groups)
+
+
+def time_lag(trial: Trial, broker: Millrun, lags: list[int]) -> None:
     with trial.timed(trial.size * LAG_CALLS):
         answers = [broker.cli("lag", "--json") for _ in range(LAG_CALLS)]
     for answer in answers:
-        expect("the lags", [row["lag"] for row in json.loads(answer)], [LAG_PARTITIONS] * groups)
+        expect("the lags", [row["lag"] for row in json.loads(answer)], lags)
 
 
 CASES = [
