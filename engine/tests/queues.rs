@@ -1,5 +1,7 @@
 //! What queues cost in memory and on disk, on a simulated machine.
 
+#[path = "queues/feeding.rs"]
+mod feeding;
 #[path = "queues/tending.rs"]
 mod tending;
 

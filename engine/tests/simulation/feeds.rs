@@ -1,7 +1,7 @@
 //! Feeds under the same faults: each record enters each queue that it matches exactly once.
 //!
 //! A message's place in its queue never changes, so a record that is seen in two places has entered twice. Meanwhile
-//! queues fill up or are purged, the topic grows, and a key moves between two queues.
+//! queues fill up, are purged or deleted, the topic grows, and a key moves between two queues.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -29,6 +29,8 @@ const KEYS: [&str; 3] = ["a.x", "a.y", "b.x"];
 const SIDES: [&str; 2] = ["left", "right"];
 const MOVING_KEY: &str = "a.x";
 const QUEUES: [&str; 5] = ["ranked", "small", "purged", SIDES[0], SIDES[1]];
+/// Holds up the exchange `steady` until it is deleted.
+const DOOMED: &str = "doomed";
 /// Of the exchange `steady`.
 const BINDINGS: [(&str, &str); 4] = [("ranked", "#"), ("small", "a.#"), ("purged", "b.#"), (STREAM, "#")];
 
@@ -96,6 +98,7 @@ pub async fn run(life: &Life, mut dice: Rng, squeeze: bool) -> Verdict {
     declare(life, &mut dice).await?;
     let mut tasks = JoinSet::new();
     tasks.spawn_local(rearrange(life.clone(), dice.fork()));
+    tasks.spawn_local(obstruct(life.clone(), dice.fork()));
     for action in 0..50 {
         if squeeze {
             squeeze_disk(life, action, &mut dice);
@@ -127,6 +130,20 @@ async fn rearrange(life: Life, mut dice: Rng) -> Verdict {
         tokio::time::sleep(Duration::from_millis(dice.u64(..100))).await;
     }
     Ok(())
+}
+
+async fn obstruct(life: Life, mut dice: Rng) -> Verdict {
+    let (vhost, arguments) = ("/".into(), Table::from_iter([("x-max-length", Value::I64(1))]));
+    let declaration = Declaration { vhost, name: DOOMED.into(), durable: true, arguments, ..Declaration::default() };
+    change(&life, Change::DeclareQueue(declaration)).await?;
+    bind(&life, "steady", DOOMED, "#", true).await?;
+    tokio::time::sleep(Duration::from_millis(dice.u64(..200))).await;
+    delete_doomed(&life).await
+}
+
+async fn delete_doomed(life: &Life) -> Verdict {
+    let Some(queue) = id(life, DOOMED) else { return Ok(()) };
+    change(life, Change::DeleteQueue(queue)).await
 }
 
 async fn produce(life: Life, mut dice: Rng) -> Verdict {
@@ -212,6 +229,7 @@ pub async fn audit(life: &Life) -> Verdict {
     if life.engine.catalog().topic(TOPIC).is_none() {
         return Ok(());
     }
+    delete_doomed(life).await?;
     let (partitions, mut is_done) = (read(life, TOPIC).await?, false);
     while !is_done {
         let feeds = life.engine.feeds().await.map_err(text)?;

@@ -16,11 +16,15 @@ fn repeats(slot: Option<Rc<Slot>>, load: &Load) -> BTreeSet<u64> {
     slot.map(|slot| slot.log.borrow().ledger.fed.repeats(load.source, load.span())).unwrap_or_default()
 }
 
+/// For a queue or stream that has been deleted. The records are routed again, since another may have taken its place.
+fn reroute(parcel: Parcel) {
+    parcel.load.attempt.end("a queue has just been deleted");
+}
+
 impl Host {
-    /// A queue that has just been deleted is as if it had been deleted just after taking the messages.
     pub(super) fn turn_away(&self, parcel: Parcel, why: Refusal) {
         match why {
-            Refusal::NotFound => drop(parcel.reply.send(())),
+            Refusal::NotFound => reroute(parcel),
             why => drop(parcel.load.attempt.end(format!("queue {}: {why}", self.state.borrow().queue.name))),
         }
     }
@@ -40,7 +44,7 @@ impl Host {
 impl Shard {
     pub fn take_parcel(self: &Rc<Self>, log: LogId, parcel: Parcel) {
         let Some((queue, _)) = log.queue() else { return self.append_parcel(log, parcel) };
-        let Some(host) = self.host(queue) else { return drop(parcel.reply.send(())) };
+        let Some(host) = self.host(queue) else { return reroute(parcel) };
         if let Some(why) = host.closed.get() {
             return host.turn_away(parcel, why);
         }
@@ -93,7 +97,7 @@ impl Shard {
     /// The same for a partition of a stream, which is never full.
     fn append_parcel(&self, log: LogId, mut parcel: Parcel) {
         let (load, now_ms) = (parcel.load.clone(), self.shared.clock.wall());
-        let Some(slot) = self.slot(log) else { return drop(parcel.reply.send(())) };
+        let Some(slot) = self.slot(log) else { return reroute(parcel) };
         sift(&mut parcel, &repeats(Some(slot.clone()), &load));
         while !parcel.entries.is_empty() {
             if load.attempt.is_over() {
