@@ -20,6 +20,8 @@ use crate::net::Handshaker;
 const CONNECTIONS_MAX: u64 = 256;
 /// From when a connection is ready for a request until the end of that request's headers.
 const HEAD_TIME_MAX: Duration = Duration::from_secs(5);
+/// Of a request's line and headers, which come before any login.
+const HEAD_BYTES_MAX: usize = 64 << 10;
 /// After this long a connection takes no further request, so that those who wait get a turn.
 const REUSE_TIME_MAX: Duration = Duration::from_secs(30);
 /// And after this much longer it is cut, even in the middle of a request or a reply.
@@ -55,6 +57,7 @@ async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin, routes: Router) {
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(HEAD_TIME_MAX)
+        .max_buf_size(HEAD_BYTES_MAX)
         .serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes));
     let mut connection = pin!(connection);
     if timeout(REUSE_TIME_MAX, &mut connection).await.is_err() {

@@ -46,6 +46,18 @@ fn all_but_the_health_check_needs_the_login_from_this_machine() {
 }
 
 #[test]
+fn headers_that_do_not_end_are_refused_at_64_kib() {
+    let broker = Broker::start();
+    let (mut socket, mut status) = (TcpStream::connect(broker.addresses.http).unwrap(), [0; 12]);
+    let mut head = b"GET /healthz HTTP/1.1\r\nCookie: ".to_vec();
+    head.resize(64 << 10, b'a');
+    socket.write_all(&head).unwrap();
+    socket.read_exact(&mut status).unwrap();
+    assert_eq!(&status, b"HTTP/1.1 431");
+    assert_eq!(request(&broker, "/healthz", &[&format!("Cookie: {}", "a".repeat(60 << 10))]).0, 200);
+}
+
+#[test]
 fn lag_counts_from_the_commit_or_the_log_start_and_has_the_first_unread_records_age() {
     let broker = Broker::start();
     let mut client = broker.client();
