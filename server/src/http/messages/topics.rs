@@ -1,4 +1,4 @@
-//! `/api/topics/NAME/records`. Looking joins no group and commits nothing.
+//! `/api/topics/NAME/records`. Looking shows committed records only, joins no group and commits nothing.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use millrun_engine::batch::{Builder, Codec, Malformed, batches};
 use millrun_engine::catalog::{Topic, partition_for};
-use millrun_engine::log::{Isolation, LogId};
+use millrun_engine::log::{Aborts, Isolation, LogId};
 use millrun_engine::{ReadError, Stopped, Want};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -35,6 +35,7 @@ pub(super) struct Window {
 #[derive(Serialize)]
 pub(super) struct Records {
     start: u64,
+    /// Where the first open transaction begins, if there is one.
     end: u64,
     /// Where this look began, and where the next should.
     offset: u64,
@@ -72,11 +73,15 @@ impl Records {
         self.records.len() == count || self.bytes >= BYTES_MAX
     }
 
-    fn take_in(mut self, bytes: &[u8], count: usize) -> Result<Self, Malformed> {
+    fn take_in(mut self, bytes: &[u8], aborts: &Aborts, count: usize) -> Result<Self, Malformed> {
         let mut scratch = Vec::new();
         for batch in batches(bytes) {
             let batch = batch?;
-            for record in batch.records(&mut scratch)?.filter(|_| !batch.header.is_control()) {
+            if aborts.hide(&batch.header) {
+                self.next = batch.header.end_offset();
+                continue;
+            }
+            for record in batch.records(&mut scratch)? {
                 let record = record?;
                 if self.is_full(count) {
                     return Ok(Self { next: record.offset, ..self });
@@ -106,21 +111,22 @@ pub(super) async fn browse(
 ) -> Reply<Records> {
     let (log, count) = (log_of(&*find(&site, &name)?, window.partition)?, super::count(window.count)?);
     let mut turn = site.disk_turn.clone().lock_owned().await;
-    let bounds = site.engine().status(vec![log]).await?.remove(0).map_err(unavailable)?.bounds;
-    let offset = window.offset.unwrap_or(bounds.end.saturating_sub(count as u64)).clamp(bounds.start, bounds.end);
-    let mut found =
-        Records { start: bounds.start, end: bounds.end, offset, next: offset, records: Vec::new(), bytes: 0 };
+    let status = site.engine().status(vec![log]).await?.remove(0).map_err(unavailable)?;
+    let (start, end) = (status.bounds.start, status.stable);
+    let offset = window.offset.unwrap_or(end.saturating_sub(count as u64)).clamp(start, end);
+    let mut found = Records { start, end, offset, next: offset, records: Vec::new(), bytes: 0 };
     for _ in 0..READS_MAX {
         if found.next >= found.end || found.is_full(count) {
             break;
         }
-        let want = Want { log, offset: found.next, max_bytes: 0, isolation: Isolation::Uncommitted };
+        let want = Want { log, offset: found.next, max_bytes: 0, isolation: Isolation::Committed };
         match site.engine().read(vec![want], 0, None).await?.remove(0) {
             Err(ReadError::OutOfRange(bounds)) => (found.start, found.next) = (bounds.start, bounds.start),
             fetched => {
-                let bytes = fetched.map_err(unavailable)?.into_bytes();
+                let mut fetched = fetched.map_err(unavailable)?;
+                let (aborts, bytes) = (std::mem::take(&mut fetched.aborts), fetched.into_bytes());
                 // Decompressing may take a while.
-                let job = tokio::task::spawn_blocking(move || (found.take_in(&bytes, count), turn));
+                let job = tokio::task::spawn_blocking(move || (found.take_in(&bytes, &aborts, count), turn));
                 let taken = job.await.map_err(|_| Stopped)?;
                 (found, turn) = (taken.0.map_err(unavailable)?, taken.1);
             }

@@ -1,4 +1,4 @@
-//! What Fetch and ListOffsets show at each isolation level.
+//! What Fetch and ListOffsets show at each isolation level, and what browsing shows.
 
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_response::PartitionData;
@@ -127,4 +127,27 @@ fn a_long_poll_sleeps_through_a_transactions_writes_and_is_woken_by_its_commit()
         writer.end(&mut client, Commit).unwrap();
         assert_eq!(committed_values(&poller.receive::<FetchRequest>(13).responses[0].partitions[0]), ["a", "b"]);
     }
+}
+
+#[test]
+fn browsing_shows_committed_records_only() {
+    let (broker, mut client, topic, mut writer) = scene(Kip890);
+    let browse = |query: &str| {
+        let found = crate::http::get(&broker, &format!("/api/topics/t/records?{query}"));
+        let payloads = found["records"].as_array().unwrap().iter().map(|record| record["payload"].as_str().unwrap());
+        (Vec::from_iter(payloads).join(" "), [&found["next"], &found["end"]].map(|offset| offset.as_u64().unwrap()))
+    };
+    for (value, outcome) in [("aborted", Abort), ("committed", Commit)] {
+        writer.write(&mut client, &topic, 0, value);
+        writer.end(&mut client, outcome).unwrap();
+    }
+    assert_eq!(writer.write(&mut client, &topic, 0, "open"), 4);
+    client.append(&topic, 0, &batch("behind"));
+    assert_eq!(browse("count=20"), ("committed".into(), [4, 4]));
+    assert_eq!(browse("offset=0&count=1"), ("committed".into(), [3, 4]));
+    assert_eq!(browse("offset=5"), (String::new(), [4, 4]));
+
+    writer.end(&mut client, Abort).unwrap();
+    client.append(&topic, 0, &batch("last"));
+    assert_eq!(browse("count=20"), ("committed behind last".into(), [8, 8]));
 }
