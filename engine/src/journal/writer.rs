@@ -2,12 +2,18 @@
 
 use std::rc::Rc;
 
+use bytes::Bytes;
+
 use super::{FrameBuilder, Seed};
 use crate::directory::{Directory, Manifest};
-use crate::disk::{self, Access, BLOCK, Disk, Durability, File};
+use crate::disk::{self, Access, BLOCK, Buffer, Disk, Durability, File};
 
 /// The most that a file grows by at once.
 const GROWTH_BYTES_MAX: u64 = 16 << 20;
+/// The first write to a block costs the file system a second one, to its own records. So a small frame that breaks new
+/// ground writes zeros ahead of itself, and those that follow only overwrite.
+const SMALL_FRAME_BYTES: u64 = 32 << 10;
+const ZEROS_BYTES: usize = 256 << 10;
 
 pub struct Writer {
     disk: Rc<dyn Disk>,
@@ -17,6 +23,9 @@ pub struct Writer {
     substantial: u64,
     witnessed: Option<u64>,
     allocated: [u64; 2],
+    /// How far each file has ever been written.
+    touched: [u64; 2],
+    zeros: Bytes,
     /// Where the next frame goes.
     seed: Seed,
     sequence: u64,
@@ -39,6 +48,8 @@ impl Writer {
         });
         let seed = Seed { salt: run.salt, shard, side: 0, position: 0 };
         let (files, witness) = files.await?;
+        let mut zeros = Buffer::with_capacity(ZEROS_BYTES);
+        zeros.extend_from_slice(&vec![0; ZEROS_BYTES]);
         Ok(Self {
             files,
             witness,
@@ -46,6 +57,8 @@ impl Writer {
             witnessed: None,
             disk,
             allocated: [0; 2],
+            touched: [0; 2],
+            zeros: zeros.freeze(),
             seed,
             sequence: 0,
             first: 0,
@@ -73,8 +86,15 @@ impl Writer {
     /// Returns once the frame is durable.
     pub async fn write(&mut self, frame: FrameBuilder) -> disk::Result<()> {
         let (position, size, is_empty) = (self.seed.position, frame.size(), frame.is_empty());
-        let bytes = frame.finish(self.seed, self.sequence, self.oldest);
-        self.disk.write(&self.files[self.seed.side], position, vec![bytes], Durability::Stable).await?;
+        let (side, end) = (self.seed.side, position + size);
+        let mut pieces = vec![frame.finish(self.seed, self.sequence, self.oldest)];
+        if end > self.touched[side] {
+            let ahead =
+                if size <= SMALL_FRAME_BYTES { (self.allocated[side] - end).min(ZEROS_BYTES as u64) } else { 0 };
+            pieces.extend((ahead > 0).then(|| self.zeros.slice(..ahead as usize)));
+            self.touched[side] = end + ahead;
+        }
+        self.disk.write(&self.files[side], position, pieces, Durability::Stable).await?;
         self.seed.position += size;
         self.substantial = if is_empty { self.substantial } else { self.sequence };
         self.sequence += 1;
