@@ -7,6 +7,7 @@ use millrun_engine::batch::{Builder, batches};
 use millrun_engine::catalog::Change;
 use millrun_engine::clock::Clock;
 use millrun_engine::disk::sim::Machine;
+use millrun_engine::disk::{Access, Os, Volume};
 use millrun_engine::log::{AppendError, Isolation, LogId};
 use millrun_engine::{Engine, Error, ReadError, Settings, Tuning, Want};
 
@@ -237,4 +238,18 @@ fn a_segment_that_ends_before_it_starts_is_a_contradiction() {
     let outline = |pieces| millrun_engine::log::Outline::new(log, &Remains { pieces, ..Remains::default() }, true);
     assert!(outline(vec![piece(0, 5), piece(5, 6)]).is_some());
     assert!(outline(vec![piece(0, 5), piece(5, 0)]).is_none());
+}
+
+#[test]
+fn a_removed_file_is_cut_down_only_if_nothing_else_can_read_it() {
+    let (directory, volume) = (tempfile::tempdir().unwrap(), Volume::new(Os::default()));
+    let [alone, open, mapped, linked] = ["alone", "open", "mapped", "linked"].map(|name| directory.path().join(name));
+    [&alone, &open, &mapped, &linked].into_iter().for_each(|path| std::fs::write(path, "bytes").unwrap());
+    let _open = std::fs::File::open(&open).unwrap();
+    let _mapping = volume.open(&mapped, Access::Read).unwrap().map(0..5).unwrap();
+    std::fs::hard_link(&linked, directory.path().join("backup")).unwrap();
+
+    let is_handed_over = [alone, open, mapped, linked].map(|path| volume.detach(&path).unwrap().is_some());
+    assert_eq!(is_handed_over, [true, false, false, false]);
+    assert_eq!(volume.list(directory.path()).unwrap(), ["backup"]);
 }

@@ -32,6 +32,10 @@ pub trait FileSystem: Send + Sync {
     fn list(&self, path: &Path) -> io::Result<Vec<String>>;
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     fn remove(&self, path: &Path) -> io::Result<()>;
+    /// Removes a file, and returns it open if nothing else can reach it any more. Closing that frees its space.
+    fn detach(&self, path: &Path) -> io::Result<Option<Box<dyn Handle>>> {
+        self.remove(path).map(|()| None)
+    }
     /// Removes an empty directory.
     fn remove_dir(&self, path: &Path) -> io::Result<()>;
     fn space(&self, path: &Path) -> io::Result<Space>;
@@ -77,7 +81,11 @@ impl Volume {
 
     pub fn open(&self, path: &Path, access: Access) -> Result<File> {
         let handle = self.0.open(path, access).map_err(DiskError::at(path, "open"))?;
-        Ok(File(Arc::new((path.to_owned(), handle, Tally::clone(&self.1)))))
+        Ok(self.file(path, handle))
+    }
+
+    fn file(&self, path: &Path, handle: Box<dyn Handle>) -> File {
+        File(Arc::new((path.to_owned(), handle, Tally::clone(&self.1))))
     }
 
     /// Makes sure that a directory exists, durably, along with those above it.
@@ -117,6 +125,12 @@ impl Volume {
     /// Succeeds if the file is already gone.
     pub fn remove(&self, path: &Path) -> Result<()> {
         or_absent(self.0.remove(path)).map_err(DiskError::at(path, "remove"))
+    }
+
+    /// See [`FileSystem::detach`]. Succeeds if the file is already gone.
+    pub fn detach(&self, path: &Path) -> Result<Option<File>> {
+        let handle = or_absent(self.0.detach(path)).map_err(DiskError::at(path, "remove"))?;
+        Ok(handle.map(|handle| self.file(path, handle)))
     }
 
     /// Removes a directory of files, if it exists.

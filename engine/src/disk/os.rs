@@ -3,9 +3,10 @@
 use std::fs;
 use std::io::{self, IoSlice};
 use std::ops::Range;
-use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
+use std::sync::RwLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
@@ -21,10 +22,24 @@ pub(super) const PIECES_MAX: usize = libc::UIO_MAXIOV as usize;
 #[derive(Default)]
 pub struct Os {
     direct_refused: AtomicBool,
+    /// Read while opening. An open that has found a name and not yet finished is a holder that the kernel cannot see.
+    names: RwLock<()>,
+}
+
+/// Whether no other descriptor or mapping, in any process, has the file: only then does the kernel grant a write lease.
+fn is_only_holder(file: &fs::File) -> bool {
+    const F_SETSIG: libc::c_int = 10;
+    // SAFETY: these commands take an integer, and the descriptor is open.
+    let succeeds = |command, argument: libc::c_int| unsafe { libc::fcntl(file.as_raw_fd(), command, argument) } == 0;
+    // Whoever broke the lease would otherwise raise SIGIO, which ends the process. SIGURG is ignored.
+    succeeds(F_SETSIG, libc::SIGURG)
+        && succeeds(libc::F_SETLEASE, libc::F_WRLCK)
+        && succeeds(libc::F_SETLEASE, libc::F_UNLCK)
 }
 
 impl FileSystem for Os {
     fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn Handle>> {
+        let _opening = self.names.read();
         let mut options = fs::File::options();
         options.read(true).write(access != Access::Read).create(access != Access::Read).mode(0o600);
         if access == Access::Direct && !self.direct_refused.load(Ordering::Relaxed) {
@@ -58,6 +73,15 @@ impl FileSystem for Os {
 
     fn remove(&self, path: &Path) -> io::Result<()> {
         fs::remove_file(path)
+    }
+
+    fn detach(&self, path: &Path) -> io::Result<Option<Box<dyn Handle>>> {
+        let file = fs::File::options().write(true).open(path);
+        fs::remove_file(path)?;
+        drop(self.names.write());
+        // A backup may have a hard link to it.
+        let is_ours = |file: &fs::File| file.metadata().is_ok_and(|found| found.nlink() == 0) && is_only_holder(file);
+        Ok(file.ok().filter(is_ours).map(|file| Box::new(file) as _))
     }
 
     fn remove_dir(&self, path: &Path) -> io::Result<()> {

@@ -170,13 +170,13 @@ impl Shard {
             slot.log.borrow_mut().replace(sources, summary, &dropped).then_some(sifting).ok_or(Setback::Overtaken)
         });
         if outcome.is_err() {
-            self.remove_files(vec![id]).await;
+            self.remove_files(vec![(id, 0)]).await;
         }
         self.link().usage.set_draft_bytes(0);
         drop(drafting);
         let onward = outcome?;
         self.clone().save(slot.clone()).await?;
-        self.remove_segments(slot, sources.iter().map(|source| source.id(slot.id)).collect()).await?;
+        self.remove_segments(slot, sources.to_vec()).await?;
         Ok(onward)
     }
 

@@ -14,6 +14,7 @@ mod markers;
 mod queues;
 mod read;
 mod recover;
+mod removal;
 mod space;
 mod spare;
 mod state;
@@ -168,6 +169,8 @@ pub(crate) struct Shard {
     space: space::Allowance,
     background: Semaphore,
     reading: Semaphore,
+    /// Held while a file is being removed.
+    removing: Mutex<()>,
     /// The most that the reads under way may come back with.
     gathering_bytes: Cell<u64>,
     coordinators: RefCell<Vec<Rc<groups::Host>>>,
@@ -191,6 +194,7 @@ impl Shard {
             space: space::Allowance::default(),
             background: Semaphore::new(BACKGROUND_FILES),
             reading: Semaphore::new(READ_FILES),
+            removing: Mutex::default(),
             gathering_bytes: Cell::new(0),
             coordinators: RefCell::default(),
             transactions: RefCell::default(),

@@ -20,6 +20,8 @@ pub(crate) struct Gauges {
     segment_bytes: AtomicU64,
     /// The segment that compaction is writing.
     draft_bytes: AtomicU64,
+    /// Segments that wait to be removed.
+    pub doomed_bytes: AtomicU64,
     /// Acknowledged bytes whose segments have no space for them yet.
     owed_bytes: AtomicU64,
     free_bytes: AtomicU64,
@@ -71,6 +73,7 @@ impl Shared {
             used_bytes: self.total(|usage| &usage.journal_bytes)
                 + self.total(|usage| &usage.segment_bytes)
                 + self.total(|usage| &usage.draft_bytes)
+                + self.total(|usage| &usage.doomed_bytes)
                 + self.spare.bytes(),
             free_bytes: self.links[0].usage.free_bytes.load(Relaxed),
             is_full: self.total(|usage| &usage.allowed_bytes) == 0,

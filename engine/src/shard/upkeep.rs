@@ -1,4 +1,4 @@
-//! Deleting: retention, trimming, deleted logs, and files that a crash left behind.
+//! Deleting: retention, trimming, and files that a crash left behind.
 //!
 //! A file is removed only after a durable record says that it is no longer needed.
 
@@ -8,7 +8,6 @@ use bytes::Bytes;
 use tokio::task::spawn_local;
 
 use super::{ReadError, Shard, Slot};
-use crate::Stopped;
 use crate::journal::Entry;
 use crate::log::{Bounds, LogId, SegmentId};
 
@@ -78,63 +77,11 @@ impl Shard {
         if offset <= slot.log.borrow().bounds.start {
             return;
         }
-        let dropped: Vec<_> =
-            slot.log.borrow_mut().trim(offset).iter().map(|segment| segment.summary.id(slot.id)).collect();
+        let dropped: Vec<_> = slot.log.borrow_mut().trim(offset).iter().map(|segment| segment.summary).collect();
         self.commits.add(Entry::Start { log: slot.id, offset }, Bytes::new());
         if !dropped.is_empty() {
             let (shard, slot) = (self.clone(), slot.clone());
             spawn_local(async move { shard.remove_segments(&slot, dropped).await });
-        }
-    }
-
-    /// Removes the files of segments that the log no longer has, once the record of that is durable.
-    pub(super) async fn remove_segments(&self, slot: &Slot, segments: Vec<SegmentId>) -> Result<(), Stopped> {
-        // The record is proven first. If its frame could still be taken for a torn one, recovery would miss the files.
-        self.seal().await?;
-        let _permit = self.background.acquire().await;
-        // Taking the turn waits out any write to them, and none can start afterwards. Removing a large file is slow,
-        // so it happens outside the turn, where no commit waits for it.
-        drop(slot.turn.lock().await);
-        self.remove_files(segments).await;
-        Ok(())
-    }
-
-    pub(super) async fn remove_files(&self, segments: Vec<SegmentId>) {
-        let files: Vec<_> = segments.iter().map(|&segment| self.caches.forget(segment)).collect();
-        let directory = self.shared.directory.clone();
-        let job = self.disk.run(move |volume| {
-            drop(files);
-            let mut paths = segments.iter().flat_map(|&segment| [directory.index(segment), directory.segment(segment)]);
-            paths.try_for_each(|path| volume.remove(&path))
-        });
-        self.note_removal(job.await);
-    }
-
-    /// Drops a log whose topic's deletion is durable.
-    pub(super) fn delete_log(self: &Rc<Self>, log: LogId) {
-        let Some(slot) = self.logs.borrow_mut().remove(&log) else { return };
-        slot.deleted.set(true);
-        slot.tell_watches(u64::MAX, |_| true);
-        let shard = self.clone();
-        spawn_local(async move {
-            let _drafting = slot.compaction.drafting.lock().await;
-            let _permit = shard.background.acquire().await;
-            let _turn = slot.turn.lock().await;
-            let files: Vec<_> =
-                slot.log.borrow().segments.iter().map(|segment| shard.caches.forget(segment.summary.id(log))).collect();
-            let path = shard.shared.directory.log(log);
-            let job = shard.disk.run(move |volume| {
-                drop(files);
-                volume.remove_dir(&path)
-            });
-            shard.note_removal(job.await);
-        });
-    }
-
-    fn note_removal(&self, outcome: crate::disk::Result<()>) {
-        match outcome {
-            Ok(()) => self.space.running_low.notify_one(),
-            Err(error) => tracing::warn!("{error}; the next start will try again"),
         }
     }
 

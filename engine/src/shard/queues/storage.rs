@@ -176,7 +176,7 @@ impl Shard {
         let has_file = |segment: &&crate::log::Segment| {
             is_writing || segment.open.as_ref().is_none_or(|open| open.allocated.is_some() || open.written > 0)
         };
-        let files: Vec<_> = dropped.iter().filter(has_file).map(|segment| segment.summary.id(slot.id)).collect();
+        let files: Vec<_> = dropped.iter().filter(has_file).map(|segment| segment.summary).collect();
         if !files.is_empty() {
             let (shard, slot) = (self.clone(), slot.clone());
             tokio::task::spawn_local(async move { shard.remove_segments(&slot, files).await });
