@@ -110,7 +110,7 @@ pub struct Tuning {
 impl Default for Tuning {
     fn default() -> Self {
         Self {
-            direct_bytes: 128 << 10,
+            direct_bytes: 64 << 10,
             write_bytes: 1 << 20,
             preallocate_bytes_max: 32 << 20,
             checkpoint_bytes_max: 128 << 20,
