@@ -90,9 +90,10 @@ class Broker:
         return Failed("\n".join([f"{LABELS[self.name]}: {what}", "The end of its log:", *tail]))
 
     def _await_deletion(self) -> None:
-        """Kafka answers a deletion first and removes the files later."""
+        """Kafka and Millrun answer a deletion first and remove the files later."""
+        partitions = "logs/[0-9][0-9][0-9]*" if self.name == "millrun" else "logs/millrun-bench-*"
         deadline = time.monotonic() + DELETE_SECONDS_MAX
-        while any(self.directory.glob("logs/millrun-bench-*")) and time.monotonic() < deadline:
+        while any(self.directory.glob(partitions)) and time.monotonic() < deadline:
             time.sleep(0.1)
 
 

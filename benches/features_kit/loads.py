@@ -3,6 +3,7 @@
 import json
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from harness.process import run
 
@@ -14,16 +15,24 @@ CERTIFICATE = (
 )
 
 
-def bench(trial: Trial, *words: str | Path) -> None:
+def checked(trial: Trial, *words: str | Path) -> dict[str, Any]:
     # A broker of its own goes into TMPDIR.
     command = ["env", f"TMPDIR={trial.directory}", str(trial.binary), "bench", "--json"]
-    report = json.loads(run(*command, *words, "--warmup=0s", "--duration=60s"))
+    report: dict[str, Any] = json.loads(run(*command, *words, "--warmup=0s"))
     expect(report["check"]["detail"], report["check"]["passed"], True)
-    received, cpu = report["consume"], report["cpu"]
-    seconds = report["seconds"] or received["seconds"]
+    return report
+
+
+def measure(trial: Trial, report: dict[str, Any], seconds: float) -> None:
+    cpu = report["cpu"]
     trial.measure = Measure(
         report["produce"]["messages"], seconds, cpu["broker_seconds"], cpu["generator_seconds"]
     )
+
+
+def bench(trial: Trial, *words: str | Path) -> None:
+    report = checked(trial, *words, "--duration=60s")
+    measure(trial, report, report["seconds"] or report["consume"]["seconds"])
 
 
 def load(trial: Trial, *, amqp: bool, size: int, words: str, serve: str, tls: bool) -> None:
@@ -64,6 +73,12 @@ def into_queues(trial: Trial, words: str) -> None:
     bench(trial, *words.split(), "--in-flight=20000", f"--count={trial.size}")
 
 
+def fill(trial: Trial, words: str) -> None:
+    """The wall time is that of the filling alone. The CPU covers writing the topic and draining."""
+    report = checked(trial, "backlog", *words.split(), "--in-flight=20000", f"--count={trial.size}")
+    measure(trial, report, report["produce"]["seconds"])
+
+
 HOT = partial(load, amqp=False, size=1024, words="--partitions=1", serve="", tls=False)
 CASES = [
     *pair("10b", (2_000_000, 200_000), 10),
@@ -72,6 +87,8 @@ CASES = [
     *pair("tls", (100_000, 50_000), 1024, tls=True),
     *pair("portable", (100_000, 50_000), 1024, serve="--io=threads"),
     Case("hot-partition", HOT, 100_000, 50),
+    Case("fill-published", partial(fill, words=""), 500_000, 100),
+    Case("fill-fed", partial(fill, words="--via-topic"), 500_000, 100),
     Case("published", partial(into_queues, words="queue"), 100_000, 100),
     Case("fed", partial(into_queues, words="queue --via-topic"), 100_000, 100),
     Case("published-routed", partial(into_queues, words="routed"), 20_000, 100),

@@ -8,6 +8,7 @@ mod catalog;
 mod checkpoint;
 mod commit;
 mod compaction;
+mod gather;
 mod groups;
 mod lookup;
 mod markers;

@@ -19,8 +19,6 @@ use crate::{Error, error::REMEDY};
 const READERS_GONE_MS: i64 = 10_000;
 const CURSORS_MAX: usize = 8;
 const LENT_BYTES_MIN: usize = 32 << 10;
-/// What a call may read however many others are under way.
-const GATHERED_BYTES_MIN: u64 = 64 << 10;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Want {
@@ -59,7 +57,7 @@ pub struct Fetched {
 }
 
 impl Log {
-    fn fetched(&self, chunks: Vec<Chunk>, offsets: Range<u64>, isolation: Isolation) -> Fetched {
+    pub(super) fn fetched(&self, chunks: Vec<Chunk>, offsets: Range<u64>, isolation: Isolation) -> Fetched {
         let has_more = offsets.end < self.limit(isolation);
         let aborts =
             if isolation == Isolation::Committed { self.transactions.aborts(offsets) } else { Aborts::default() };
@@ -153,7 +151,7 @@ impl Slot {
         self.watches.borrow_mut().retain(|(watch, isolation)| !concerns(*isolation) || goes_on(watch));
     }
 
-    fn watch(&self, watch: &Arc<Watch>, isolation: Isolation) {
+    pub(super) fn watch(&self, watch: &Arc<Watch>, isolation: Isolation) {
         let mut watches = self.watches.borrow_mut();
         if watches.len() == watches.capacity() {
             watches.retain(|(watch, _)| watch.strong_count() > 0);
@@ -172,46 +170,6 @@ enum Step {
 }
 
 impl Shard {
-    /// Reads each log in turn, within `budget` in all. The first batch found comes whole in any case.
-    pub async fn read_many(
-        &self,
-        wants: Vec<Want>,
-        mut budget: u64,
-        watch: Option<Arc<Watch>>,
-    ) -> Vec<Result<Fetched, ReadError>> {
-        let (mut results, mut is_first) = (Vec::with_capacity(wants.len()), true);
-        let now_ms = self.shared.clock.steady();
-        // Nobody is charged for a reply until it is whole, so many at once get less each. None waits.
-        let room = self.shared.settings.gathering_bytes().saturating_sub(self.gathering_bytes.get());
-        budget = budget.min((room / 2).max(GATHERED_BYTES_MIN));
-        let granted = budget;
-        self.gathering_bytes.update(|bytes| bytes + granted);
-        for want in wants {
-            let slot = self.readable(want.log);
-            if let Ok(slot) = &slot {
-                slot.readers.borrow_mut().note_read(now_ms);
-                watch.iter().for_each(|watch| slot.watch(watch, want.isolation));
-            }
-            let mut result = match slot {
-                Ok(slot) if budget == 0 && !is_first => {
-                    Ok(slot.log.borrow().fetched(Vec::new(), want.offset..want.offset, want.isolation))
-                }
-                Ok(slot) => self.read(&slot, want.offset, want.max_bytes.min(budget), want.isolation).await,
-                Err(error) => Err(error),
-            };
-            if let Ok(fetched) = &mut result {
-                let size = fetched.size();
-                if size > budget && !is_first {
-                    fetched.withhold();
-                }
-                (budget, is_first) = (budget.saturating_sub(size), is_first && size == 0);
-            }
-            results.push(result);
-        }
-        self.gathering_bytes.update(|bytes| bytes - granted);
-        results
-    }
-
     pub(super) fn readable(&self, log: LogId) -> Result<Rc<Slot>, ReadError> {
         let slot = self.slot(log).ok_or(ReadError::Unknown)?;
         if slot.damaged.is_some() { Err(ReadError::Offline) } else { Ok(slot) }

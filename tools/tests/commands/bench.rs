@@ -28,8 +28,12 @@ fn every_message_is_confirmed_consumed_and_compared() {
 #[test]
 fn what_goes_via_a_topic_is_compared_too() {
     let place = directory();
-    for (shape, copies) in [("queue --queues 3", 3000), ("routed --queues 10 --bindings 150", 15_000)] {
-        let words = format!("bench {shape} --via-topic --in-flight 500 --duration 1m --count 3000 --warmup 0 --json");
+    for (shape, copies) in [
+        ("queue --queues 3 --duration 1m", 3000),
+        ("routed --queues 10 --bindings 150 --duration 1m", 15_000),
+        ("backlog", 3000),
+    ] {
+        let words = format!("bench {shape} --via-topic --in-flight 500 --count 3000 --warmup 0 --json");
         let report = Outcome::of(millrun(&words).env("TMPDIR", place.path()), b"").json();
         assert!(report["produce"]["messages"] == 3000 && report["consume"]["messages"] == copies, "{report}");
     }
@@ -60,7 +64,7 @@ fn each_record_is_processed_once_and_an_aborted_transaction_leaves_no_trace() {
 fn flags_that_would_have_no_effect_are_refused() {
     for (words, cause) in [
         ("bulk --queues 2", "for the AMQP workloads"),
-        ("backlog --via-topic", "is for queue and routed"),
+        ("backlog --via-topic --queues 2", "a backlog in one queue"),
         ("queue --fan-out 2", "are for routed"),
         ("routed --queues 7", "a multiple of --queues"),
         ("routed --queues 2", "more than --queues"),

@@ -76,7 +76,11 @@ pub(super) async fn measure(args: &Args, load: &QueueLoad, name: &str, made: &mu
     let mut publisher = Publisher::open(&url, routes::publishes(name, &queues, load), &bodies).await?;
     made.queues = true;
     declare(&mut publisher.connection, &queues, load).await?;
-    routes::bind(&mut publisher.connection, name, &queues, load).await?;
+    let is_backlog = args.workload == Workload::Backlog;
+    let feeds_later = is_backlog && load.via_topic;
+    if !feeds_later {
+        routes::bind(&mut publisher.connection, name, &queues, load).await?;
+    }
     let consumer = Consumer::open(&url, &queues, &bodies, load).await?;
     let producer = match load.via_topic {
         true => Some(Producer::open(&broker.kafka, name, routes::keys(&queues, load), &bodies).await?),
@@ -84,19 +88,18 @@ pub(super) async fn measure(args: &Args, load: &QueueLoad, name: &str, made: &mu
     };
     let mut traffic = Traffic { load, publisher, producer, consumer, sent: &sent };
 
-    if !args.warmup.is_zero() {
+    if !args.warmup.is_zero() && !feeds_later {
         traffic.consumer.subscribe().await?;
         traffic.flow("warm-up", args.warmup).await?;
         traffic.consumer.cancel().await?;
     }
-    let is_backlog = args.workload == Workload::Backlog;
     if !is_backlog {
         traffic.consumer.subscribe().await?;
     }
     let meter = Meter::start(pid).await?;
     let started = Instant::now();
     let (produce, consume) =
-        if is_backlog { traffic.backlog().await? } else { traffic.flow("timed", args.duration()).await? };
+        if is_backlog { traffic.backlog(name, &queues).await? } else { traffic.flow("timed", args.duration()).await? };
     let seconds = Some(started.elapsed().as_secs_f64());
     refuse(consume.is_none(), "nothing was sent: --duration is too short")?;
     let cpu = meter.stop(produce.map_or(0, |flow| flow.messages)).await?;
@@ -176,15 +179,41 @@ impl<'a> Traffic<'a> {
     }
 
     /// Publishes everything, and then consumes it.
-    async fn backlog(&mut self) -> Result<(Option<Flow>, Option<Flow>)> {
+    async fn backlog(&mut self, exchange: &str, queues: &[String]) -> Result<(Option<Flow>, Option<Flow>)> {
         let (fill, end) = (self.begin("fill", Duration::MAX, self.load.bytes, false), self.end());
-        fill.phase.show(self.publisher.run(&fill, end)).await?;
-        let filled = fill.phase.written.since(fill.phase.start);
+        let filled = if let Some(producer) = &mut self.producer {
+            // Nothing is delivered yet, so nothing may wait for that.
+            fill.delivered.set(end);
+            fill.phase.show(producer.run(&fill, end)).await?;
+            let written = fill.phase.written.since(fill.phase.start).unwrap_or_default();
+            self.feed(exchange, queues, written).await?
+        } else {
+            fill.phase.show(self.publisher.run(&fill, end)).await?;
+            fill.phase.written.since(fill.phase.start)
+        };
 
         let drain = self.begin("drain", Duration::MAX, filled.map_or(0, |flow| flow.payload_bytes).max(1), false);
         self.consumer.subscribe_without_waiting();
         drain.phase.show(self.consumer.run(&drain, async { Ok(()) })).await?;
         Ok((filled, drain.phase.read.since(drain.phase.start)))
+    }
+
+    /// Times a feed, from its binding until all that was `written` to its topic is ready in the queue.
+    async fn feed(&mut self, exchange: &str, queues: &[String], written: Flow) -> Result<Option<Flow>> {
+        let (phase, connection) = (Phase::begin("feed", Duration::MAX, u64::MAX), &mut self.publisher.connection);
+        routes::bind(connection, exchange, queues, self.load).await?;
+        let (mut ready, mut moved) = (0, Instant::now());
+        while ready < written.messages {
+            tokio::time::sleep(Duration::from_millis(2)).await;
+            let before = std::mem::replace(&mut ready, declare(connection, queues, self.load).await?);
+            if ready > before {
+                moved = Instant::now();
+            } else if moved.elapsed() > Duration::from_secs(60) {
+                return Err(Failure::Check(format!("the feed stopped after {} messages", units::count(ready))));
+            }
+        }
+        phase.written.add(Instant::now(), written.messages, written.payload_bytes, 0);
+        Ok(phase.written.since(phase.start))
     }
 
     /// Closing the consumer's channel would bring back any message whose acknowledgement the broker had dropped.

@@ -27,7 +27,7 @@ pub struct QueueArgs {
     /// routed: the queues that each message reaches [default: 5]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     pub fan_out: Option<u32>,
-    /// queue, routed: a Kafka producer writes the messages to a topic, which feeds the exchange
+    /// queue, routed, backlog: a Kafka producer writes the messages to a topic, which feeds the exchange
     #[arg(long)]
     pub via_topic: bool,
 }
@@ -81,8 +81,12 @@ impl QueueLoad {
             flags.queue_type.is_some() || flags.queues.is_some() || args.in_flight.is_some() || rate.is_some();
         refuse(is_rpc && has_flow, "rpc takes no --queue-type, --queues, --in-flight or --rate")?;
         refuse(!is_routed && flags.bindings.or(flags.fan_out).is_some(), "--bindings and --fan-out are for routed")?;
-        let is_unfed = is_backlog || is_rpc || rate.is_some() || args.amqp.is_some();
-        refuse(flags.via_topic && is_unfed, "--via-topic is for queue and routed, without --amqp or --rate")?;
+        // A feed starts at its first binding, so a backlog can go to one queue only.
+        let is_unfed = (is_backlog && flags.queues > Some(1)) || is_rpc || rate.is_some() || args.amqp.is_some();
+        refuse(
+            flags.via_topic && is_unfed,
+            "--via-topic is for queue, routed and a backlog in one queue, without --amqp or --rate",
+        )?;
         let (queues, fan_out) = if is_routed { (100, 5) } else { (1, 1) };
         let (queues, fan_out) = (flags.queues.unwrap_or(queues), flags.fan_out.unwrap_or(fan_out));
         let bindings = flags.bindings.or(is_routed.then_some(1000));

@@ -41,7 +41,7 @@ impl<'a> Producer<'a> {
         loop {
             let (first, now) = (sent.get(), Instant::now());
             let (is_over, step) = (first == end || !phase.is_open_at(now), in_flight.div_ceil(4));
-            let has_room = first + step <= run.delivered.get() + in_flight;
+            let has_room = first + step <= run.delivered.get().saturating_add(in_flight);
             if is_over || !has_room || unanswered.len() == REQUESTS_MAX {
                 match unanswered.pop_front() {
                     Some((pending, messages, bytes)) => {

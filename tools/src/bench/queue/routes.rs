@@ -39,7 +39,8 @@ pub async fn bind(connection: &mut Connection, exchange: &str, queues: &[String]
         None if load.via_topic => ("direct", queues.to_vec()),
         None => return Ok(()),
     };
-    let arguments = Table::from_iter(load.via_topic.then(|| ("x-source-topic", exchange.into()))).to_bytes();
+    let source = [("x-source-topic", exchange.into()), ("x-source-offset", "first".into())];
+    let arguments = Table::from_iter(source.into_iter().filter(|_| load.via_topic)).to_bytes();
     let exchange = exchange.as_bytes();
     let declare = Method::ExchangeDeclare {
         exchange,
