@@ -164,6 +164,19 @@ impl<'r, 'a> RecordView<'r, 'a> {
         properties.encode_around(out, Some(|out: &mut Vec<u8>| self.write_headers(partition, out)));
     }
 
+    /// Whether its properties follow from its offset, partition and time alone.
+    pub fn is_bare(&self) -> bool {
+        let Record { key, value, headers, .. } = self.record;
+        value.is_some() && key.is_none_or(|key| key.len() <= SHORT_BYTES_MAX) && headers.into_iter().next().is_none()
+    }
+
+    /// Gives its offset to the encoded properties of another bare record, of the same partition and second.
+    pub fn renumber(&self, properties: &mut [u8]) {
+        // The offset ends the headers, which the flags and their length precede.
+        let end = 6 + u32::from_be_bytes(*properties[2..].first_chunk().expect("there are headers")) as usize;
+        properties[end - 8..end].copy_from_slice(&self.record.offset.to_be_bytes());
+    }
+
     fn write_headers(&self, partition: Option<u32>, out: &mut Vec<u8>) {
         let is_tombstone = self.record.value.is_none();
         let is_replaced = |name: &[u8]| matches!(name, OFFSET | PARTITION) || (is_tombstone && name == TOMBSTONE);

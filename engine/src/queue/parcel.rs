@@ -2,7 +2,6 @@
 //! queue, or one partition of a stream, gets of it.
 
 use std::collections::VecDeque;
-use std::iter::Peekable;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
@@ -11,7 +10,7 @@ use rustc_hash::FxHashMap;
 use tokio::sync::oneshot;
 
 use super::Source;
-use crate::batch::{Malformed, Record};
+use crate::batch::{Malformed, Record, Records};
 use crate::catalog::Catalog;
 use crate::log::LogId;
 use crate::message::{Message, Parts, Properties, RecordView, without_bcc};
@@ -93,6 +92,8 @@ pub(crate) struct Packer<'a> {
     buffer: Vec<u8>,
     /// Where each message's properties, routing key and body begin and where it ends, and whether it can go as it is.
     cuts: Vec<([usize; 4], bool)>,
+    /// The second and the properties of the last record that had no headers.
+    bare: Option<(i64, Range<usize>)>,
     offsets: Vec<u64>,
     trails: FxHashMap<u32, Vec<u8>>,
     /// By a stream's partition, or by a queue's first log.
@@ -107,30 +108,56 @@ impl<'a> Packer<'a> {
     /// `None` if the feed has been deleted, or has no binding.
     pub fn new(catalog: &'a Catalog, feed: &'a Feed, partition: Option<u32>) -> Option<Self> {
         let vhost = catalog.topology.vhost(&feed.vhost).filter(|_| catalog.topology.is_flowing(feed))?;
-        let (cuts, offsets, trails, entries, queues, weight, unrouted) = Default::default();
+        let (cuts, bare, offsets, trails, entries, queues, weight, unrouted) = Default::default();
         let buffer = feed.exchange.as_bytes().to_vec();
-        Some(Self { feed, catalog, vhost, partition, buffer, cuts, offsets, trails, entries, queues, weight, unrouted })
+        Some(Self {
+            feed,
+            catalog,
+            vhost,
+            partition,
+            buffer,
+            cuts,
+            bare,
+            offsets,
+            trails,
+            entries,
+            queues,
+            weight,
+            unrouted,
+        })
     }
 
-    /// Takes records until it has looked at about `bytes` of them.
-    pub fn fill<'r>(
-        &mut self,
-        records: &mut Peekable<impl Iterator<Item = Result<Record<'r>, Malformed>>>,
-        bytes: usize,
-    ) -> Result<(), Malformed> {
+    /// Takes records, from the offset `from` on, until it has looked at about `bytes` of them.
+    pub fn fill(&mut self, runs: &mut VecDeque<Records<'_>>, from: u64, bytes: usize) -> Result<(), Malformed> {
         let mut seen_bytes = 0;
-        while seen_bytes.max(self.weight) < bytes
-            && let Some(record) = records.next().transpose()?
-        {
-            self.add(&record);
-            seen_bytes += record.encoded.len() + RECORD_OVERHEAD_BYTES;
+        while let Some(records) = runs.front_mut() {
+            for record in records {
+                let record = record?;
+                if record.offset >= from {
+                    self.add(&record);
+                    seen_bytes += record.encoded.len() + RECORD_OVERHEAD_BYTES;
+                }
+                if seen_bytes.max(self.weight) >= bytes {
+                    return Ok(());
+                }
+            }
+            runs.pop_front();
         }
         Ok(())
     }
 
     fn add(&mut self, record: &Record<'_>) {
         let (view, start, index) = (RecordView::new(record), self.buffer.len(), self.offsets.len() as u32);
-        view.write_properties(self.partition, &mut self.buffer);
+        let is_bare = view.is_bare();
+        match &self.bare {
+            // The properties of such records differ only in the offset, and from one second to the next.
+            Some((second, last)) if is_bare && *second == record.timestamp.div_euclid(1000) => {
+                self.buffer.extend_from_within(last.clone());
+                view.renumber(&mut self.buffer[start..]);
+            }
+            _ => view.write_properties(self.partition, &mut self.buffer),
+        }
+        let encoded = start..self.buffer.len();
         let properties = Properties::parse(&self.buffer[start..]).expect("they have just been encoded");
         // A key that is too long to be delivered as a routing key is still matched whole.
         let key = record.key.unwrap_or_default();
@@ -158,7 +185,10 @@ impl<'a> Packer<'a> {
             self.trails.remove(&index);
             return self.buffer.truncate(start);
         }
-        let is_plain = properties.header("BCC").is_none() && properties.header("x-death").is_none();
+        let is_plain = is_bare || (properties.header("BCC").is_none() && properties.header("x-death").is_none());
+        if is_bare {
+            self.bare = Some((record.timestamp.div_euclid(1000), encoded));
+        }
         let key_start = self.buffer.len();
         self.buffer.extend_from_slice(view.parts.routing_key);
         let body_start = self.buffer.len();
@@ -170,6 +200,8 @@ impl<'a> Packer<'a> {
 
     pub fn reserve(&mut self, bytes: usize) {
         self.buffer.reserve(bytes);
+        self.cuts.reserve(bytes / (2 * RECORD_OVERHEAD_BYTES));
+        self.offsets.reserve(bytes / (2 * RECORD_OVERHEAD_BYTES));
     }
 
     /// The load, each parcel with the log at whose shard it is wanted, and their answers.

@@ -72,7 +72,7 @@ impl Vhost {
         out: &mut Vec<&'a Arc<Queue>>,
     ) -> Result<(), Refusal> {
         let mut copies = Vec::new();
-        if properties.headers.is_some() {
+        if properties.headers.is_some_and(|headers| headers.iter().any(|(name, _)| matches!(name, b"CC" | b"BCC"))) {
             copies.extend(properties.copy_keys("CC").chain(properties.copy_keys("BCC")));
         }
         let start = out.len();

@@ -83,3 +83,24 @@ fn what_amqp_cannot_carry_is_counted_and_never_reaches_a_frame() {
     let many = vec![(&b"type"[..], Some(&huge[..255])); 1000];
     assert!(from_kafka(&huge[..4000], None, &many).parts().properties.len() < (128 << 10) - 20);
 }
+
+#[test]
+fn a_bare_record_can_take_the_properties_of_another_of_its_second() {
+    let (mut builder, mut bytes, mut scratch) = (Builder::default(), Vec::new(), Vec::new());
+    builder.push(5000, Some(b"a"), Some(b"first"), &[]);
+    builder.push(5999, None, Some(b"second"), &[]);
+    builder.push(5999, None, None, &[]);
+    builder.push(5999, Some(&[b'k'; 256]), Some(b"long key"), &[]);
+    builder.push(5999, None, Some(b"header"), &[(b"h", None)]);
+    builder.finish(Codec::None, None, &mut bytes);
+    let records: Vec<_> = Batch::parse(&bytes).unwrap().records(&mut scratch).unwrap().map(Result::unwrap).collect();
+    let views: Vec<_> = records.iter().map(RecordView::new).collect();
+    assert_eq!(Vec::from_iter(views.iter().map(RecordView::is_bare)), [true, true, false, false, false]);
+    for partition in [None, Some(3)] {
+        let (mut borrowed, mut own) = (Vec::new(), Vec::new());
+        views[0].write_properties(partition, &mut borrowed);
+        views[1].renumber(&mut borrowed);
+        views[1].write_properties(partition, &mut own);
+        assert_eq!(borrowed, own);
+    }
+}

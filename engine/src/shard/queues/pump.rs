@@ -4,7 +4,7 @@
 //! It may be given up at any moment. The next attempt reads the same records again, and the queues drop the repeats.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::convert::Infallible;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -20,6 +20,8 @@ use crate::queue::{Attempt, Load, Packed, Packer, Position};
 use crate::shard::{Shard, Slot};
 
 const READ_BYTES_MIN: usize = 4 << 10;
+/// As much as a page takes.
+const READ_BYTES_MAX: usize = super::tap::EXPANDED_BYTES;
 /// What a load costs however few records it has.
 const LOAD_OVERHEAD_BYTES: usize = 1 << 10;
 /// How often a feed looks whether the others have given memory back.
@@ -87,9 +89,13 @@ impl Shard {
 }
 
 impl Pump<'_> {
+    /// A read from the disk may wait behind a commit, so it should bring much.
+    fn read_bytes(&self) -> usize {
+        (self.memory_max / 4 / self.shard.queues.feeds.count().max(1)).clamp(READ_BYTES_MIN, READ_BYTES_MAX)
+    }
+
     fn load_bytes(&self) -> usize {
-        let fair = self.memory_max / 4 / self.shard.queues.feeds.count().max(1);
-        fair.min(2 * self.shard.shared.settings.tuning.direct_bytes as usize).max(READ_BYTES_MIN)
+        self.read_bytes().min(4 * self.shard.shared.settings.tuning.direct_bytes as usize)
     }
 
     fn is_memory_spent(&self) -> bool {
@@ -101,7 +107,7 @@ impl Pump<'_> {
         let mut positions: BTreeMap<_, _> = slots.iter().map(|(&at, slot)| (at, self.running.position(slot))).collect();
         let cursor =
             |(&at, slot): (&u32, &Rc<Slot>)| Cursor { partition: at, log: slot.id, offset: positions[&at].offset };
-        let mut tap = Tap::new(slots.iter().map(cursor).collect(), self.load_bytes());
+        let mut tap = Tap::new(slots.iter().map(cursor).collect(), self.read_bytes());
         self.shard.outlive(|now| !now.topology.is_flowing(&self.running.feed)).await;
         loop {
             while self.is_memory_spent() {
@@ -124,7 +130,7 @@ impl Pump<'_> {
         flights: &mpsc::UnboundedSender<Flight<'p>>,
     ) -> Result<(), Obstacle> {
         let (memory, size) = (&self.shard.queues.feeds.memory, page.size());
-        let (_charge, mut records) = (Charge::new(memory, size), page.records().peekable());
+        let (_charge, mut runs) = (Charge::new(memory, size), page.runs().collect::<VecDeque<_>>());
         loop {
             // One load may always fly, or a page that has spent the memory could never give it back.
             while self.flying_bytes.get() > if self.is_memory_spent() { 0 } else { self.memory_max / 2 } {
@@ -134,9 +140,9 @@ impl Pump<'_> {
             let partition = self.has_partitions.then_some(page.partition);
             let mut packer = Packer::new(&catalog, &self.running.feed, partition).ok_or(Obstacle::Unbound)?;
             packer.reserve(self.load_bytes().min(2 * size));
-            packer.fill(&mut records, self.load_bytes())?;
-            let next = records.peek().cloned().transpose()?;
-            position.offset = next.map_or(page.offsets.end, |record| record.offset);
+            packer.fill(&mut runs, page.offsets.start, self.load_bytes())?;
+            let next = runs.iter().find_map(|records| records.clone().next()).transpose()?;
+            position.offset = next.map_or(page.offsets.end, |record| record.offset.max(page.offsets.start));
             position.unrouted += packer.unrouted;
 
             let weight = packer.weight + LOAD_OVERHEAD_BYTES;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::batch::{Codec, Malformed, Record, Valid, batches};
+use crate::batch::{Codec, Malformed, Record, Records, Valid, batches};
 use crate::catalog::Topic;
 use crate::log::{Aborts, Isolation, LogId};
 use crate::queue::{BATCH_BYTES, StreamStart};
@@ -14,7 +14,7 @@ use crate::shard::Shard;
 use crate::{Engine, Fetched, ReadError, Seek, Stopped, Want, Watch};
 
 /// A page takes no further batch once it has expanded to this.
-const EXPANDED_BYTES: usize = 1 << 20;
+pub(super) const EXPANDED_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
 pub(super) struct Cursor {
@@ -35,8 +35,13 @@ pub(super) struct Page {
 
 impl Page {
     pub fn records(&self) -> impl Iterator<Item = Result<Record<'_>, Malformed>> {
-        let all = self.batches.iter().flat_map(Valid::plain_records);
+        let all = self.runs().flatten();
         all.filter(|record| !record.as_ref().is_ok_and(|record| record.offset < self.offsets.start))
+    }
+
+    /// Each batch's records. The first may have some from before the page's offsets.
+    pub fn runs(&self) -> impl Iterator<Item = Records<'_>> {
+        self.batches.iter().map(Valid::plain_records)
     }
 
     pub fn size(&self) -> usize {
