@@ -75,7 +75,7 @@ def into_queues(trial: Trial, words: str) -> None:
 
 def fill(trial: Trial, words: str) -> None:
     """The wall time is that of the filling alone. The CPU covers writing the topic and draining."""
-    report = checked(trial, "backlog", *words.split(), "--in-flight=20000", f"--count={trial.size}")
+    report = checked(trial, "backlog", *words.split(), f"--count={trial.size}")
     measure(trial, report, report["produce"]["seconds"])
 
 
@@ -88,6 +88,7 @@ CASES = [
     *pair("portable", (100_000, 50_000), 1024, serve="--io=threads"),
     Case("hot-partition", HOT, 100_000, 50),
     Case("fill-published", partial(fill, words=""), 500_000, 100),
+    Case("fill-deep", partial(fill, words="--in-flight=20000"), 500_000, 100),
     Case("fill-fed", partial(fill, words="--via-topic"), 500_000, 100),
     Case("published", partial(into_queues, words="queue"), 100_000, 100),
     Case("fed", partial(into_queues, words="queue --via-topic"), 100_000, 100),
