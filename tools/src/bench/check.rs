@@ -10,6 +10,9 @@ use crate::client::{EARLIEST, LATEST, Reader, Topic};
 use crate::failure::{Failure, Result};
 use crate::units;
 
+/// A rate that no broker reaches must not take all memory.
+const ROOM_ENTRIES_MAX: u64 = 10_000_000;
+
 /// One acknowledged batch.
 #[derive(Clone, Copy)]
 pub struct Entry {
@@ -40,6 +43,16 @@ pub struct Allowed {
 impl Ledger {
     pub fn new(starts: Vec<u64>) -> Self {
         Self { entries: vec![Vec::new(); starts.len()], ends: starts.clone(), starts }
+    }
+
+    /// Readies memory for this many more batches. Partitions fill in step, so they would otherwise all grow at once.
+    pub fn make_room(&mut self, batches: u64) {
+        let each = batches.min(ROOM_ENTRIES_MAX) as usize / self.entries.len();
+        for entries in &mut self.entries {
+            let length = entries.len();
+            entries.resize(length + each + each / 8, Entry { offset: u64::MAX, turn: 0, lane: 0, messages: 0 });
+            entries.truncate(length);
+        }
     }
 
     pub fn add(&mut self, partition: i32, entry: Entry) {

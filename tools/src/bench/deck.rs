@@ -79,6 +79,12 @@ impl Deck {
         if self.serial_bytes == 0 { usize::MAX } else { self.cards.len() }
     }
 
+    /// The messages in an average batch, and its size.
+    pub fn average(&self) -> (f64, f64) {
+        let mean = |of: fn(&Card) -> f64| self.cards.iter().map(of).sum::<f64>() / self.cards.len() as f64;
+        (mean(|card| card.messages.into()), mean(|card| card.size() as f64))
+    }
+
     pub fn card(&self, turn: u64) -> &Card {
         &self.cards[self.index(turn)]
     }

@@ -15,6 +15,9 @@ use super::{Bench, host};
 use crate::client::{EARLIEST, LATEST, Reader};
 use crate::failure::{Failure, Result};
 
+/// The most memory that is readied for all readers together.
+const ROOM_BYTES_MAX: u64 = 256 << 20;
+
 pub async fn run(bench: &Bench<'_>, load: &Load, dealer: &Dealer<'_>) -> Result<Measured> {
     let (args, topic) = (bench.args, &bench.topic);
     let backlog = load.backlog.or((load.mode == Mode::Consume && bench.is_new).then_some(load.bytes));
@@ -30,22 +33,28 @@ pub async fn run(bench: &Bench<'_>, load: &Load, dealer: &Dealer<'_>) -> Result<
     if backlog.is_some() || load.mode == Mode::Consume {
         traffic.backlog = Some((topic.offsets(EARLIEST).await?, topic.offsets(LATEST).await?));
     }
+    let mut readers = traffic.open_readers().await?;
     if !args.warmup.is_zero() {
-        let readers = traffic.open_readers().await?;
-        traffic.run("warm-up", args.warmup, readers).await?;
+        traffic.run("warm-up", args.warmup, &mut readers).await?;
+        // Those at the tail go on, with their connections warm.
+        if traffic.backlog.is_some() {
+            readers = traffic.open_readers().await?;
+        }
     }
     if let Some(directory) = bench.evict {
         host::evict(directory)?;
     }
 
-    let readers = traffic.open_readers().await?;
+    traffic.make_room(args.duration(), &mut readers);
     let meter = bench.start_meter().await?;
-    let (phase, skipped) = traffic.run("timed", args.duration(), readers).await?;
+    let (phase, skipped) = traffic.run("timed", args.duration(), &mut readers).await?;
     let (produce, consume) = (phase.written.since(phase.start), phase.read.since(phase.start));
     let Some(main) = produce.or(consume) else {
         return Err(Failure::Usage("nothing was sent or read: the topic is empty, or --duration too short".into()));
     };
     let cpu = meter.stop(main.messages).await?;
+    let held_up_seconds = load.rate.map(|_| phase.held_up().as_secs_f64());
+    drop(readers);
 
     let decks = traffic.lanes.into_iter().map(Lane::into_deck).collect();
     let retains = args.topic_config.iter().any(|(key, _)| key.starts_with("retention."));
@@ -57,7 +66,7 @@ pub async fn run(bench: &Bench<'_>, load: &Load, dealer: &Dealer<'_>) -> Result<
         false => None,
     };
     let intervals = phase.read.intervals().or_else(|| phase.written.intervals());
-    Ok(Measured { produce, consume, intervals, skipped, check, ..Measured::new(cpu) })
+    Ok(Measured { produce, consume, intervals, skipped, held_up_seconds, check, ..Measured::new(cpu) })
 }
 
 async fn open_lanes(bench: &Bench<'_>, load: &Load, dealer: &Dealer<'_>) -> Result<Vec<Lane>> {
@@ -92,11 +101,24 @@ impl Traffic<'_> {
         Ok(readers)
     }
 
+    /// At a fixed rate, a page fault in the timed part would be charged to the broker, so they are taken beforehand.
+    /// A reader gets room for a second's traffic, which it must catch up on after a stall.
+    fn make_room(&self, duration: Duration, readers: &mut [Reader]) {
+        let Some(rate) = self.load.rate else { return };
+        let (messages, size) = self.lanes[0].deck().average();
+        let batches_per_second = rate as f64 / messages;
+        self.ledger.borrow_mut().make_room((batches_per_second * duration.as_secs_f64()) as u64);
+        let each = ((batches_per_second * size) as u64).min(ROOM_BYTES_MAX / readers.len().max(1) as u64);
+        readers.iter_mut().for_each(|reader| reader.make_room(each));
+    }
+
     /// Also returns how many messages retention deleted ahead of the consumers.
-    async fn run(&mut self, label: &'static str, duration: Duration, mut readers: Vec<Reader>) -> Result<(Phase, u64)> {
+    async fn run(&mut self, label: &'static str, duration: Duration, readers: &mut [Reader]) -> Result<(Phase, u64)> {
         let (load, backlog) = (self.load, self.backlog.clone());
         let (departures, ends) = (Departures::new(load.consumers), OnceCell::new());
         let follows_tail = backlog.is_none() && !readers.is_empty();
+        let skipped = |readers: &[Reader]| readers.iter().map(Reader::skipped).sum::<u64>();
+        let skipped_before = skipped(readers);
         let phase = Phase::begin(label, duration, load.bytes).with_intervals(self.bench.args.messages.interval);
         let produce = async {
             if load.mode != Mode::Consume {
@@ -110,7 +132,7 @@ impl Traffic<'_> {
             None => consumer::follow(reader, &phase, &departures, &ends).await,
         }));
         phase.show(async { tokio::try_join!(produce, consume) }).await?;
-        Ok((phase, readers.iter().map(Reader::skipped).sum()))
+        Ok((phase, skipped(readers) - skipped_before))
     }
 
     async fn produce(&mut self, phase: &Phase, rate: Option<u64>, departures: Option<&Departures>) -> Result<()> {

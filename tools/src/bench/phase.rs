@@ -15,6 +15,9 @@ use super::report::{Flow, Interval, Latency};
 use crate::failure::Result;
 use crate::units;
 
+/// A wake-up that is later than this was held up.
+const WAKE_UP_MAX: Duration = Duration::from_millis(1);
+
 pub struct Phase {
     label: &'static str,
     pub start: Instant,
@@ -23,6 +26,8 @@ pub struct Phase {
     bytes: Cell<u64>,
     pub written: Tally,
     pub read: Tally,
+    /// For how long in all some alarm was overdue, and when the last one was heard.
+    held_up: Cell<(Duration, Instant)>,
 }
 
 /// Work that has been completed.
@@ -42,8 +47,9 @@ struct Intervals {
 
 impl Phase {
     pub fn begin(label: &'static str, duration: Duration, bytes_max: u64) -> Self {
-        let (written, read) = (Tally::new(), Tally::new());
-        Self { label, start: Instant::now(), duration, bytes_max, bytes: Cell::new(0), written, read }
+        let (written, read, start) = (Tally::new(), Tally::new(), Instant::now());
+        let held_up = Cell::new((Duration::ZERO, start));
+        Self { label, start, duration, bytes_max, bytes: Cell::new(0), written, read, held_up }
     }
 
     pub fn with_intervals(mut self, length: Option<Duration>) -> Self {
@@ -61,6 +67,16 @@ impl Phase {
 
     pub fn spend(&self, bytes: u64) {
         self.bytes.set(self.bytes.get() + bytes);
+    }
+
+    /// How long the generator's own thread, busy or without a core, kept messages from leaving on schedule.
+    pub fn held_up(&self) -> Duration {
+        self.held_up.get().0
+    }
+
+    /// Alarms that are overdue together count once.
+    fn woke(&self, due: Instant, now: Instant) {
+        self.held_up.update(|(total, last)| (total + now.saturating_duration_since(last.max(due + WAKE_UP_MAX)), now));
     }
 
     /// Runs `work`, with a progress line if standard error is a terminal.
@@ -159,7 +175,7 @@ impl Alarm {
         Ok(Self(timer.map_err(std::io::Error::from).context("could not watch a timer")?))
     }
 
-    pub async fn sleep_until(&self, time: Instant) {
+    pub async fn sleep_until(&self, time: Instant, phase: &Phase) {
         let wait = time.saturating_duration_since(Instant::now());
         if !wait.is_zero() {
             let once =
@@ -167,6 +183,7 @@ impl Alarm {
             rustix::time::timerfd_settime(&self.0, TimerfdTimerFlags::empty(), &once).expect("a valid timer");
             let rung = self.0.async_io(Interest::READABLE, |timer| Ok(rustix::io::read(timer, &mut [0; 8])?));
             rung.await.expect("a valid timer");
+            phase.woke(time, Instant::now());
         }
     }
 }
@@ -175,4 +192,19 @@ impl Alarm {
 pub async fn all<'a>(tasks: impl IntoIterator<Item = impl Future<Output = Result<()>> + 'a>) -> Result<()> {
     use futures_util::stream::{FuturesUnordered, TryStreamExt};
     tasks.into_iter().collect::<FuturesUnordered<_>>().try_collect().await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stall_counts_once_however_many_alarms_it_delays() {
+        let phase = Phase::begin("timed", Duration::MAX, u64::MAX);
+        let at = |ms| phase.start + Duration::from_millis(ms);
+        for (due, now) in [(5, 5), (10, 20), (12, 20), (15, 21), (30, 31)] {
+            phase.woke(at(due), at(now));
+        }
+        assert_eq!(phase.held_up(), Duration::from_millis(10));
+    }
 }

@@ -61,6 +61,10 @@ impl Lane {
         Ok(Self { connection, source: Source { number, deck, turn: 0, partitions } })
     }
 
+    pub fn deck(&self) -> &Deck {
+        &self.source.deck
+    }
+
     pub fn into_deck(self) -> Deck {
         self.source.deck
     }
@@ -97,7 +101,7 @@ impl Source {
                 if !run.phase.is_open_at(due) {
                     return Ok(());
                 }
-                alarm.sleep_until(due).await;
+                alarm.sleep_until(due, run.phase).await;
             }
             window.acquire().await.expect("never closed").forget();
             let batches = self.gather(&mut scheduled, run);

@@ -16,6 +16,8 @@ use crate::units::{count, duration, size};
 
 /// The generator has one thread. Above this share of it, a faster broker would not show.
 const GENERATOR_BUSY_SHARE: f64 = 0.85;
+/// A generator that was held up for this share of a run has set its p99.
+const HELD_UP_SHARE: f64 = 0.01;
 
 #[derive(Serialize)]
 pub struct Report<'a> {
@@ -41,6 +43,8 @@ pub struct Measured {
     pub skipped: u64,
     /// The whole timed part of an AMQP workload.
     pub seconds: Option<f64>,
+    /// With a rate: how long the generator itself kept messages from leaving on schedule.
+    pub held_up_seconds: Option<f64>,
     pub peak_resident_bytes: Option<u64>,
     pub cpu: Cpu,
     pub check: Option<Verdict>,
@@ -106,6 +110,7 @@ impl Measured {
             settle_seconds: None,
             skipped: 0,
             seconds: None,
+            held_up_seconds: None,
             peak_resident_bytes: cpu.broker.as_ref().map(|broker| broker.peak_resident_bytes),
             cpu,
             check: None,
@@ -166,6 +171,11 @@ impl Report<'_> {
         let timed = self.measured.seconds.or(main.map(|flow| flow.seconds));
         if timed.is_some_and(|timed| cpu.generator_seconds > GENERATOR_BUSY_SHARE * timed) {
             row("note", "the generator was the limit".into())?;
+        }
+        if let Some((held_up, timed)) = self.measured.held_up_seconds.zip(timed)
+            && held_up > HELD_UP_SHARE * timed
+        {
+            row("note", format!("the generator was held up for {} in all, which is in the p99", seconds(held_up)))?;
         }
         if *skipped > 0 {
             row("note", format!("retention deleted {} messages ahead of the consumers", count(*skipped)))?;

@@ -33,6 +33,8 @@ pub struct Receiver {
     address: String,
     socket: ReadHalf,
     buffer: BytesMut,
+    /// How much of the buffer's memory [`Receiver::make_room`] has touched.
+    room: usize,
 }
 
 /// A request that has been sent. Hand these to [`Receiver::receive`] in the order that they were made.
@@ -55,7 +57,7 @@ impl Connection {
         let served = FxHashMap::from_iter([(ApiVersionsRequest::KEY, VersionRange { min: 0, max: 0 })]);
         let mut connection = Self {
             sender: Sender { address: address.into(), socket: write, served, correlation: 0 },
-            receiver: Receiver { address: address.into(), socket: read, buffer: BytesMut::new() },
+            receiver: Receiver { address: address.into(), socket: read, buffer: BytesMut::new(), room: 0 },
         };
         let versions = connection.call(&ApiVersionsRequest::default()).await?;
         accepted("list its versions", versions.error_code, None)?;
@@ -131,8 +133,20 @@ impl Receiver {
         R::Response::decode(&mut frame, pending.version).map_err(Error::protocol)
     }
 
+    /// Takes now the page faults that a response of this size would cause. Nothing may be in flight.
+    pub fn make_room(&mut self, bytes: usize) {
+        // Not zeros, which an allocator can give without touching them.
+        self.buffer.resize(bytes, 1);
+        self.buffer.clear();
+        self.room = bytes;
+    }
+
     /// The buffer's memory is used again once the last response has been dropped.
     async fn frame(&mut self) -> io::Result<Bytes> {
+        if self.buffer.is_empty() {
+            // Back to the start of the room, which is still in the processor's cache.
+            _ = self.buffer.try_reclaim(self.room);
+        }
         self.fill(4).await?;
         let length = u32::from_be_bytes(*self.buffer.first_chunk().expect("just filled")) as usize;
         if length > RESPONSE_BYTES_MAX {

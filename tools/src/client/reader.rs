@@ -42,6 +42,11 @@ impl Reader {
         Self { reads_committed: true, ..self }
     }
 
+    /// Readies memory for fetches of up to this size, so that the first large one is as quick as the rest.
+    pub fn make_room(&mut self, bytes: u64) {
+        self.connection.receiver.make_room(bytes.min(FETCH_BYTES_MAX as u64) as usize);
+    }
+
     /// For other requests, between polls.
     pub fn connection(&mut self) -> &mut Connection {
         &mut self.connection

@@ -57,6 +57,8 @@ struct Traffic<'a> {
     producer: Option<Producer<'a>>,
     consumer: Consumer<'a>,
     sent: &'a Cell<u64>,
+    /// In the last phase.
+    held_up: Duration,
 }
 
 pub(super) async fn measure(args: &Args, load: &QueueLoad, name: &str, made: &mut Made) -> Result<(Broker, Measured)> {
@@ -86,7 +88,7 @@ pub(super) async fn measure(args: &Args, load: &QueueLoad, name: &str, made: &mu
         true => Some(Producer::open(&broker.kafka, name, routes::keys(&queues, load), &bodies).await?),
         false => None,
     };
-    let mut traffic = Traffic { load, publisher, producer, consumer, sent: &sent };
+    let mut traffic = Traffic { load, publisher, producer, consumer, sent: &sent, held_up: Duration::ZERO };
 
     if !args.warmup.is_zero() && !feeds_later {
         traffic.consumer.subscribe().await?;
@@ -103,9 +105,10 @@ pub(super) async fn measure(args: &Args, load: &QueueLoad, name: &str, made: &mu
     let seconds = Some(started.elapsed().as_secs_f64());
     refuse(consume.is_none(), "nothing was sent: --duration is too short")?;
     let cpu = meter.stop(produce.map_or(0, |flow| flow.messages)).await?;
+    let held_up_seconds = load.rate.map(|_| traffic.held_up.as_secs_f64());
 
     let check = Some(traffic.finish(&queues).await.try_into()?);
-    Ok((broker, Measured { produce, consume, seconds, check, ..Measured::new(cpu) }))
+    Ok((broker, Measured { produce, consume, seconds, held_up_seconds, check, ..Measured::new(cpu) }))
 }
 
 /// Deletes the queues and the exchange from a broker that was given by address.
@@ -175,6 +178,7 @@ impl<'a> Traffic<'a> {
             }
         };
         run.phase.show(self.consumer.run(&run, send)).await?;
+        self.held_up = run.phase.held_up();
         Ok((run.phase.written.since(run.phase.start), run.phase.read.since(run.phase.start)))
     }
 
@@ -189,6 +193,7 @@ impl<'a> Traffic<'a> {
             self.feed(exchange, queues, written).await?
         } else {
             fill.phase.show(self.publisher.run(&fill, end)).await?;
+            self.held_up = fill.phase.held_up();
             fill.phase.written.since(fill.phase.start)
         };
 

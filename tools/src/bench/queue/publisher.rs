@@ -74,7 +74,7 @@ impl Lane<'_> {
                 self.until_unconfirmed(0).await;
                 return Ok(());
             } else if due > now {
-                alarm.sleep_until(due).await;
+                alarm.sleep_until(due, phase).await;
                 now = Instant::now();
             }
             {
