@@ -103,6 +103,9 @@ pub struct MessageArgs {
     /// Consumers, each reading every partition
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1_000))]
     pub consumers: Option<u32>,
+    /// Each consumer at the tail commits its offsets this often, to a group of its own; 0 for never
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub commit_interval: Option<Duration>,
     /// Messages a second from all producers together [default: flat out]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     pub rate: Option<u64>,
@@ -151,7 +154,7 @@ pub enum Workload {
     Keyed,
     /// Log lines in 128 KiB batches, compressed by 8 producers, 16 partitions
     Zstd,
-    /// Typical, with two consumers at the tail and retention deleting
+    /// Typical, with two groups at the tail and retention deleting
     Pipeline,
     /// Typical, while a consumer reads a cold 2 GiB backlog
     Drain,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::args::Mode;
 use super::check::{self, Allowed, Ledger};
-use super::consumer::{self, Departures};
+use super::consumer::{Consumer, Departures};
 use super::deck::Dealer;
 use super::phase::{Phase, all};
 use super::plan::Load;
@@ -15,7 +15,7 @@ use super::{Bench, host};
 use crate::client::{EARLIEST, LATEST, Reader};
 use crate::failure::{Failure, Result};
 
-/// The most memory that is readied for all readers together.
+/// The most memory that is readied for all consumers together.
 const ROOM_BYTES_MAX: u64 = 256 << 20;
 
 pub async fn run(bench: &Bench<'_>, load: &Load, dealer: &Dealer<'_>) -> Result<Measured> {
@@ -33,28 +33,28 @@ pub async fn run(bench: &Bench<'_>, load: &Load, dealer: &Dealer<'_>) -> Result<
     if backlog.is_some() || load.mode == Mode::Consume {
         traffic.backlog = Some((topic.offsets(EARLIEST).await?, topic.offsets(LATEST).await?));
     }
-    let mut readers = traffic.open_readers().await?;
+    let mut consumers = traffic.open_consumers().await?;
     if !args.warmup.is_zero() {
-        traffic.run("warm-up", args.warmup, &mut readers).await?;
+        traffic.run("warm-up", args.warmup, &mut consumers).await?;
         // Those at the tail go on, with their connections warm.
         if traffic.backlog.is_some() {
-            readers = traffic.open_readers().await?;
+            consumers = traffic.open_consumers().await?;
         }
     }
     if let Some(directory) = bench.evict {
         host::evict(directory)?;
     }
 
-    traffic.make_room(args.duration(), &mut readers);
+    traffic.make_room(args.duration(), &mut consumers);
     let meter = bench.start_meter().await?;
-    let (phase, skipped) = traffic.run("timed", args.duration(), &mut readers).await?;
+    let (phase, skipped) = traffic.run("timed", args.duration(), &mut consumers).await?;
     let (produce, consume) = (phase.written.since(phase.start), phase.read.since(phase.start));
     let Some(main) = produce.or(consume) else {
         return Err(Failure::Usage("nothing was sent or read: the topic is empty, or --duration too short".into()));
     };
     let cpu = meter.stop(main.messages).await?;
     let held_up_seconds = load.rate.map(|_| phase.held_up().as_secs_f64());
-    drop(readers);
+    drop(consumers);
 
     let decks = traffic.lanes.into_iter().map(Lane::into_deck).collect();
     let retains = args.topic_config.iter().any(|(key, _)| key.starts_with("retention."));
@@ -92,33 +92,44 @@ struct Traffic<'a> {
 }
 
 impl Traffic<'_> {
-    async fn open_readers(&self) -> Result<Vec<Reader>> {
+    async fn open_consumers(&self) -> Result<Vec<Consumer>> {
         let from = self.backlog.as_ref().map_or_else(|| self.ledger.borrow().ends(), |(from, _)| from.clone());
-        let (topic, mut readers) = (&self.bench.topic, Vec::new());
-        for leader in (0..self.load.consumers).flat_map(|_| &topic.leaders) {
-            readers.push(Reader::open(&topic.name, leader, &from).await?);
+        let (topic, mut consumers) = (&self.bench.topic, Vec::new());
+        for group in (0..self.load.consumers).map(|_| super::fresh_name()) {
+            for leader in &topic.leaders {
+                let mut consumer = Consumer::from(Reader::open(&topic.name, leader, &from).await?);
+                if let Some(ms) = self.load.commit_interval_ms {
+                    consumer.commit_to(self.bench, &group, Duration::from_millis(ms)).await?;
+                }
+                consumers.push(consumer);
+            }
         }
-        Ok(readers)
+        Ok(consumers)
     }
 
     /// At a fixed rate, a page fault in the timed part would be charged to the broker, so they are taken beforehand.
-    /// A reader gets room for a second's traffic, which it must catch up on after a stall.
-    fn make_room(&self, duration: Duration, readers: &mut [Reader]) {
+    /// A consumer gets room for a second's traffic, which it must catch up on after a stall.
+    fn make_room(&self, duration: Duration, consumers: &mut [Consumer]) {
         let Some(rate) = self.load.rate else { return };
         let (messages, size) = self.lanes[0].deck().average();
         let batches_per_second = rate as f64 / messages;
         self.ledger.borrow_mut().make_room((batches_per_second * duration.as_secs_f64()) as u64);
-        let each = ((batches_per_second * size) as u64).min(ROOM_BYTES_MAX / readers.len().max(1) as u64);
-        readers.iter_mut().for_each(|reader| reader.make_room(each));
+        let each = ((batches_per_second * size) as u64).min(ROOM_BYTES_MAX / consumers.len().max(1) as u64);
+        consumers.iter_mut().for_each(|consumer| consumer.reader.make_room(each));
     }
 
     /// Also returns how many messages retention deleted ahead of the consumers.
-    async fn run(&mut self, label: &'static str, duration: Duration, readers: &mut [Reader]) -> Result<(Phase, u64)> {
+    async fn run(
+        &mut self,
+        label: &'static str,
+        duration: Duration,
+        consumers: &mut [Consumer],
+    ) -> Result<(Phase, u64)> {
         let (load, backlog) = (self.load, self.backlog.clone());
         let (departures, ends) = (Departures::new(load.consumers), OnceCell::new());
-        let follows_tail = backlog.is_none() && !readers.is_empty();
-        let skipped = |readers: &[Reader]| readers.iter().map(Reader::skipped).sum::<u64>();
-        let skipped_before = skipped(readers);
+        let follows_tail = backlog.is_none() && !consumers.is_empty();
+        let skipped = |consumers: &[Consumer]| consumers.iter().map(|one| one.reader.skipped()).sum::<u64>();
+        let skipped_before = skipped(consumers);
         let phase = Phase::begin(label, duration, load.bytes).with_intervals(self.bench.args.messages.interval);
         let produce = async {
             if load.mode != Mode::Consume {
@@ -127,12 +138,12 @@ impl Traffic<'_> {
             }
             Ok(())
         };
-        let consume = all(readers.iter_mut().map(async |reader| match &backlog {
-            Some((_, ends)) => consumer::drain(reader, &phase, ends, duration).await,
-            None => consumer::follow(reader, &phase, &departures, &ends).await,
+        let consume = all(consumers.iter_mut().map(async |consumer| match &backlog {
+            Some((_, ends)) => consumer.drain(&phase, ends, duration).await,
+            None => consumer.follow(&phase, &departures, &ends).await,
         }));
         phase.show(async { tokio::try_join!(produce, consume) }).await?;
-        Ok((phase, skipped(readers) - skipped_before))
+        Ok((phase, skipped(consumers) - skipped_before))
     }
 
     async fn produce(&mut self, phase: &Phase, rate: Option<u64>, departures: Option<&Departures>) -> Result<()> {

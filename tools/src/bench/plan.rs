@@ -39,6 +39,7 @@ pub struct Load {
     pub codec: Codec,
     pub producers: u32,
     pub consumers: u32,
+    pub commit_interval_ms: Option<u64>,
     pub in_flight: u32,
     pub rate: Option<u64>,
     pub bytes: u64,
@@ -133,6 +134,7 @@ impl Load {
             codec: Codec::None,
             producers: 8,
             consumers: 1,
+            commit_interval_ms: None,
             in_flight: 5,
             rate: None,
             bytes: 4 * GIB,
@@ -151,7 +153,13 @@ impl Load {
                 ..typical
             },
             Workload::Zstd => Self { batch: 128 * KIB, codec: Codec::Zstd, ..typical },
-            Workload::Pipeline => Self { mode: Mode::EndToEnd, consumers: 2, retention: Some(16 * MIB), ..typical },
+            Workload::Pipeline => Self {
+                mode: Mode::EndToEnd,
+                consumers: 2,
+                commit_interval_ms: Some(1000),
+                retention: Some(16 * MIB),
+                ..typical
+            },
             Workload::Drain => Self { mode: Mode::EndToEnd, backlog: Some(2 * GIB), ..typical },
             Workload::ExactlyOnce => Self { bytes: GIB, ..typical },
             _ => typical,
@@ -166,6 +174,10 @@ impl Load {
         refuse(!reads && implies_reading, "--mode produce has no --consumers and no --backlog")?;
         refuse(mode == Mode::Consume && flags.rate.is_some(), "--rate paces producers, and --mode consume has none")?;
         refuse(flags.interval.is_some_and(|interval| interval.as_secs() == 0), "--interval must be at least 1s")?;
+        let backlog = flags.backlog.or(preset.backlog).filter(|_| reads);
+        let follows_tail = mode == Mode::EndToEnd && backlog.is_none();
+        refuse(!follows_tail && flags.commit_interval.is_some(), "--commit-interval is for consumers at the tail")?;
+        let commit_interval_ms = flags.commit_interval.map(|every| every.as_micros().div_ceil(1000) as u64);
         let payload = match (&flags.input, flags.size) {
             (Some(path), _) => Payload::Input(path.clone()),
             (None, Some(size)) => Payload::Size(size),
@@ -181,10 +193,11 @@ impl Load {
             codec: flags.codec.unwrap_or(preset.codec),
             producers: flags.producers.unwrap_or(preset.producers),
             consumers: if reads { flags.consumers.unwrap_or(preset.consumers) } else { 0 },
+            commit_interval_ms: commit_interval_ms.or(preset.commit_interval_ms).filter(|&ms| follows_tail && ms > 0),
             in_flight: args.in_flight.unwrap_or(preset.in_flight),
             rate: flags.rate,
             bytes: flags.bytes.unwrap_or(preset.bytes),
-            backlog: flags.backlog.or(preset.backlog).filter(|_| reads),
+            backlog,
             retention: flags.retention.or(preset.retention),
         };
         let size = flags.size.unwrap_or(1);

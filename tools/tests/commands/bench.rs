@@ -51,6 +51,16 @@ fn a_routed_message_reaches_each_of_its_queues_and_a_request_gets_its_reply() {
 }
 
 #[test]
+fn a_pipelines_two_groups_read_and_commit_everything_at_a_fixed_rate() {
+    let broker = Broker::start();
+    let flags = "--partitions 2 --producers 1 --rate 1600 --bytes 320KiB --duration 1m --commit-interval 50ms --keep";
+    let report = bench(&format!("pipeline {flags} --kafka {}", broker.ready["kafka"].as_str().unwrap()), b"").json();
+    assert!(report["consume"]["messages"] == 640 && report["held_up_seconds"].is_f64(), "{report}");
+    let groups = broker.run("lag --json").json();
+    assert_eq!(Vec::from_iter(groups.as_array().unwrap().iter().map(|group| &group["lag"])), [0, 0]);
+}
+
+#[test]
 fn each_record_is_processed_once_and_an_aborted_transaction_leaves_no_trace() {
     let broker = Broker::start();
     let flags = "--partitions 3 --size 100 --commit-every 10 --bytes 30000 --duration 1m";
@@ -71,6 +81,7 @@ fn flags_that_would_have_no_effect_are_refused() {
         ("rpc --in-flight 2", "rpc takes no"),
         ("typical --commit-every 5", "for the exactly-once workload"),
         ("exactly-once --codec zstd", "takes --size and --bytes"),
+        ("drain --commit-interval 1s", "consumers at the tail"),
         ("queue --codec zstd", "takes --size"),
         ("backlog --duration 1s", "not --duration"),
         ("typical --in-flight 6", "up to 5"),
