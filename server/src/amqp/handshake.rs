@@ -68,7 +68,8 @@ pub async fn handshake(
     let Method::ConnectionStartOk { properties, mechanism, response, .. } = start else {
         return Err(out_of_turn(start));
     };
-    let capabilities = EncodedTable::parse(properties)?.get("capabilities").and_then(EncodedValue::as_table);
+    let properties = EncodedTable::parse(properties)?;
+    let capabilities = properties.get("capabilities").and_then(EncodedValue::as_table);
     let can = |name| capabilities.and_then(|table| table.get(name)).is_some_and(|flag| flag.content() == [1]);
     let (user, password) = credentials(mechanism, response)?;
     let caller = broker.logins.check(engine, user, password).await;
@@ -102,7 +103,7 @@ pub async fn handshake(
     let unknown = || NOT_ALLOWED.fault(format_args!("vhost {} not found", lossy(vhost))).caused_by(open.id());
     let vhost: Arc<str> = known.ok_or_else(unknown)?.into();
     out.method(0, Method::ConnectionOpenOk);
-    describe(listed, user, &vhost, EncodedTable::parse(properties)?);
+    describe(listed, user, &vhost, properties);
     let terms = Terms {
         user: user.to_vec(),
         vhost,

@@ -51,8 +51,7 @@ pub fn fresh_id() -> u64 {
 
 /// A name for a queue or a consumer that the client left unnamed.
 pub fn fresh_name(prefix: &str) -> String {
-    use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-    format!("{prefix}{}", BASE64_URL_SAFE_NO_PAD.encode(uuid::Uuid::new_v4()))
+    format!("{prefix}{}", crate::kafka::encode_id(uuid::Uuid::new_v4()))
 }
 
 /// A queue, as reply texts name it.

@@ -23,10 +23,11 @@ use std::sync::Arc;
 use kafka_protocol::messages::BrokerId;
 use kafka_protocol::protocol::StrBytes;
 use millrun_engine::Engine;
+use millrun_engine::group::Name;
 
 pub use api::{APIS, Api};
 pub(crate) use connection::serve;
-pub use metadata::encode_id;
+pub(crate) use metadata::encode_id;
 pub use produce::decode as decode_produce;
 pub use wire::Reader;
 
@@ -69,6 +70,10 @@ pub enum Closed {
     Unacknowledged(String),
     #[error("a reply could not be encoded: {0}")]
     Unencodable(String),
+}
+
+fn name(text: &StrBytes) -> Name {
+    text.as_str().into()
 }
 
 fn text(text: impl ToString) -> StrBytes {

@@ -114,21 +114,12 @@ fn creation(call: &Call, topic: &CreatableTopic) -> Result<Change, Refusal> {
         }
         partitions = Some(indexes.len() as u32);
     }
+    let unfit = |message| Err(Refusal::new(ResponseError::InvalidReplicationFactor, message));
     match topic.replication_factor {
         -1 | 1 => {}
         2.. if call.engine.settings().topics.accept_replication => {}
-        2.. => {
-            return Err(Refusal::new(
-                ResponseError::InvalidReplicationFactor,
-                format!("Replication factor {}: {ONE_COPY}.", topic.replication_factor),
-            ));
-        }
-        _ => {
-            return Err(Refusal::new(
-                ResponseError::InvalidReplicationFactor,
-                "The replication factor must be positive, or -1.",
-            ));
-        }
+        factor @ 2.. => return unfit(format!("Replication factor {factor}: {ONE_COPY}.")),
+        _ => return unfit("The replication factor must be positive, or -1.".into()),
     }
     let overrides = topic.configs.iter().map(|config| match &config.value {
         Some(value) => Ok((config.name.to_string(), value.to_string())),

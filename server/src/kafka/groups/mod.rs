@@ -4,31 +4,34 @@
 
 mod admin;
 mod classic;
+mod commit;
+mod committed;
 mod consumer;
-mod offsets;
-mod staged;
 
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::GroupId;
+use kafka_protocol::messages::{GroupId, TopicName};
 use kafka_protocol::protocol::StrBytes;
 use millrun_engine::access::{self, Resource};
-use millrun_engine::group::{Action, Answer, Blob, Caller, Client, Identity, Name, Refusal, Request};
+use millrun_engine::group::{Action, Answer, Blob, Caller, Client, Identity, Refusal, Request, TopicKey};
 use rustc_hash::FxHashSet;
+use uuid::Uuid;
 
 pub(super) use admin::{consumer_group_describe, delete_groups, describe_groups, list_groups};
 pub(super) use classic::{heartbeat, join_group, leave_group, sync_group};
+pub(super) use commit::{offset_commit, offset_delete, txn_offset_commit};
+pub(super) use committed::offset_fetch;
 pub(super) use consumer::consumer_group_heartbeat;
-pub(super) use offsets::{offset_commit, offset_delete, offset_fetch};
-pub(super) use staged::txn_offset_commit;
 
-use super::Call;
+use super::{Call, name, text};
 
 /// How many groups of one request are asked about at a time, so that they can share a sync.
 const GROUPS_IN_FLIGHT: usize = 64;
+/// From this version, OffsetCommit and OffsetFetch both name topics by id.
+const TOPIC_IDS: i16 = 10;
 
 #[derive(Debug, thiserror::Error)]
 enum Failure {
@@ -128,12 +131,8 @@ fn codes_of(answer: Result<Answer, Failure>) -> impl FnMut() -> i16 {
     move || outcomes.next().and_then(Result::err).map_or(whole, |refusal| error_for(&refusal).code())
 }
 
-fn name(text: &StrBytes) -> Name {
-    text.as_str().into()
-}
-
-fn text(name: &str) -> StrBytes {
-    name.to_owned().into()
+fn topic_key(call: &Call, topic: &TopicName, id: Uuid) -> TopicKey {
+    if call.version >= TOPIC_IDS { TopicKey::Id(id) } else { TopicKey::Name(name(topic)) }
 }
 
 fn bytes(blob: Blob) -> Bytes {

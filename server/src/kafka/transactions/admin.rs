@@ -22,9 +22,9 @@ use millrun_engine::txn::{Description, Outcome, Participant, Refusal, State};
 use regex::RegexBuilder;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{name, owner};
+use super::owner;
 use crate::kafka::offsets::{ask_logs, find_log};
-use crate::kafka::{Call, text};
+use crate::kafka::{Call, name, text};
 
 /// Kafka's. A decision is finished as soon as it is made, so only four of them are ever seen here.
 const STATES: [&str; 8] = [
@@ -86,7 +86,7 @@ pub(crate) async fn describe_transactions(
     request: DescribeTransactionsRequest,
 ) -> DescribeTransactionsResponse {
     // An id that is named twice is answered once, or a small request could ask for a huge reply.
-    let ids: BTreeSet<_> = request.transactional_ids.iter().map(name).collect();
+    let ids: BTreeSet<_> = request.transactional_ids.iter().map(|id| name(id)).collect();
     let (found, absent) = match call.engine.describe_transactions(Some(ids.iter().cloned().collect())).await {
         Ok(found) => (found, ResponseError::TransactionalIdNotFound),
         Err(_) => (Vec::new(), ResponseError::CoordinatorNotAvailable),

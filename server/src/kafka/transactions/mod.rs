@@ -14,13 +14,12 @@ use kafka_protocol::messages::{
     EndTxnRequest, EndTxnResponse, InitProducerIdRequest, InitProducerIdResponse, ProducerId, TransactionalId,
 };
 use millrun_engine::access::{Action, Resource};
-use millrun_engine::group::Name;
 use millrun_engine::txn::{Joining, Marker, Outcome, Owner, Participant, Refusal};
 
 pub(super) use admin::{describe_producers, describe_transactions, list_transactions, write_txn_markers};
 
-use super::Call;
 use super::offsets::find_log;
+use super::{Call, name};
 
 /// Where a request's versions stand in the history of transactions.
 pub(super) struct Era {
@@ -67,10 +66,6 @@ const NOBODY: Owner = Owner { id: -1, epoch: -1 };
 
 pub(super) fn owner(id: ProducerId, epoch: i16) -> Owner {
     Owner { id: id.0, epoch }
-}
-
-fn name(id: &TransactionalId) -> Name {
-    id.as_str().into()
 }
 
 /// As in Kafka, to use a transactional id is to write it.
@@ -129,7 +124,7 @@ pub(super) async fn add_offsets(call: &Call, request: AddOffsetsToTxnRequest) ->
         return AddOffsetsToTxnResponse::default().with_error_code(error.code());
     }
     let (id, owner) = (name(&request.transactional_id), owner(request.producer_id, request.producer_epoch));
-    let outcome = call.engine.add_to_transaction(id, owner, vec![Participant::Group(request.group_id.as_str().into())]);
+    let outcome = call.engine.add_to_transaction(id, owner, vec![Participant::Group(name(&request.group_id))]);
     AddOffsetsToTxnResponse::default().with_error_code(CONTROL.code(call, &outcome.await))
 }
 

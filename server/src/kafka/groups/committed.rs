@@ -1,101 +1,18 @@
-//! OffsetCommit, OffsetFetch and OffsetDelete.
+//! OffsetFetch.
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::offset_commit_request::OffsetCommitRequestPartition;
-use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic};
-use kafka_protocol::messages::offset_delete_response::{OffsetDeleteResponsePartition, OffsetDeleteResponseTopic};
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestGroup;
 use kafka_protocol::messages::offset_fetch_response::{
     OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions, OffsetFetchResponseTopic,
     OffsetFetchResponseTopics,
 };
-use kafka_protocol::messages::{
-    GroupId, OffsetCommitRequest, OffsetCommitResponse, OffsetDeleteRequest, OffsetDeleteResponse, OffsetFetchRequest,
-    OffsetFetchResponse, TopicName,
-};
+use kafka_protocol::messages::{GroupId, OffsetFetchRequest, OffsetFetchResponse};
 use kafka_protocol::protocol::StrBytes;
 use millrun_engine::access::{self, Resource};
-use millrun_engine::group::{Action, Answer, Commit, Committed, NewOffset, TopicKey, TopicOffsets};
+use millrun_engine::group::{Action, Answer, Committed, TopicKey, TopicOffsets};
 use rustc_hash::FxHashSet;
-use uuid::Uuid;
 
-use super::{Call, Failure, ask, ask_each, caller, code_of, codes_of, millis, name, text, unexpected};
-
-/// From this version, OffsetCommit and OffsetFetch both name topics by id.
-const TOPIC_IDS: i16 = 10;
-
-fn topic_key(call: &Call, topic: &TopicName, id: Uuid) -> TopicKey {
-    if call.version >= TOPIC_IDS { TopicKey::Id(id) } else { TopicKey::Name(name(topic)) }
-}
-
-/// For each topic, the code that refuses it if its offsets may not be changed. If the group's may not, that comes first.
-pub(super) fn refusals(call: &Call, group: &GroupId, keys: impl Iterator<Item = TopicKey>) -> Vec<Option<i16>> {
-    let catalog = call.engine.catalog();
-    let for_group = call.pass.allow(access::Action::See, Resource::Group(group));
-    let refusal = |key: TopicKey| {
-        let name = match &key {
-            TopicKey::Name(name) => name,
-            TopicKey::Id(id) => &catalog.topic_by_id(*id)?.name,
-        };
-        Some(for_group.and(call.pass.allow(access::Action::Read, Resource::Topic(name))).err()?.code())
-    };
-    keys.map(refusal).collect()
-}
-
-pub(super) fn permitted<'a, T>(topics: &'a [T], refusals: &'a [Option<i16>]) -> impl Iterator<Item = &'a T> {
-    topics.iter().zip(refusals).filter_map(|(topic, refusal)| refusal.is_none().then_some(topic))
-}
-
-pub(crate) async fn offset_commit(call: &Call, request: OffsetCommitRequest) -> OffsetCommitResponse {
-    let new_offset = |partition: &OffsetCommitRequestPartition| NewOffset {
-        partition: partition.partition_index,
-        offset: partition.committed_offset,
-        leader_epoch: partition.committed_leader_epoch,
-        metadata: partition.committed_metadata.as_ref().filter(|metadata| !metadata.is_empty()).map(name),
-    };
-    let keys = request.topics.iter().map(|topic| topic_key(call, &topic.name, topic.topic_id));
-    let refusals = refusals(call, &request.group_id, keys);
-    let topics = permitted(&request.topics, &refusals);
-    let commit = Commit {
-        caller: caller(&request.member_id, &request.group_instance_id, request.generation_id_or_member_epoch),
-        knows_member_epochs: call.version >= 9,
-        retention: millis(request.retention_time_ms),
-        topics: topics
-            .map(|t| (topic_key(call, &t.name, t.topic_id), t.partitions.iter().map(new_offset).collect()))
-            .collect(),
-    };
-    let mut next_code = codes_of(ask(call, &request.group_id, Action::Commit(commit)).await);
-    let topics = request.topics.into_iter().zip(refusals).map(|(topic, refusal)| {
-        let partitions = topic.partitions.iter().map(|asked| {
-            OffsetCommitResponsePartition::default()
-                .with_partition_index(asked.partition_index)
-                .with_error_code(refusal.unwrap_or_else(&mut next_code))
-        });
-        let response = OffsetCommitResponseTopic::default().with_partitions(partitions.collect());
-        response.with_name(topic.name).with_topic_id(topic.topic_id)
-    });
-    OffsetCommitResponse::default().with_topics(topics.collect())
-}
-
-pub(crate) async fn offset_delete(call: &Call, request: OffsetDeleteRequest) -> OffsetDeleteResponse {
-    let keys = request.topics.iter().map(|topic| TopicKey::Name(name(&topic.name)));
-    let refusals = refusals(call, &request.group_id, keys);
-    let asked = permitted(&request.topics, &refusals)
-        .map(|topic| (TopicKey::Name(name(&topic.name)), topic.partitions.iter().map(|p| p.partition_index).collect()));
-    let mut next_code = match ask(call, &request.group_id, Action::DeleteOffsets(asked.collect())).await {
-        Err(failure) => return OffsetDeleteResponse::default().with_error_code(failure.code()),
-        answer => codes_of(answer),
-    };
-    let topics = request.topics.into_iter().zip(refusals).map(|(topic, refusal)| {
-        let partitions = topic.partitions.iter().map(|asked| {
-            OffsetDeleteResponsePartition::default()
-                .with_partition_index(asked.partition_index)
-                .with_error_code(refusal.unwrap_or_else(&mut next_code))
-        });
-        OffsetDeleteResponseTopic::default().with_partitions(partitions.collect()).with_name(topic.name)
-    });
-    OffsetDeleteResponse::default().with_topics(topics.collect())
-}
+use super::{Call, Failure, TOPIC_IDS, ask, ask_each, caller, code_of, name, text, topic_key, unexpected};
 
 pub(crate) async fn offset_fetch(call: &Call, request: OffsetFetchRequest) -> OffsetFetchResponse {
     if call.version < 8 {
@@ -129,8 +46,8 @@ fn fetched_group(
     let response = OffsetFetchResponseGroup::default().with_group_id(group).with_error_code(code_of(&answer));
     let topics = offsets_in(call, is_listing, answer).into_iter().map(|(topic, refusal)| {
         // An unknown name merely has no offsets.
-        let code = if topic.exists || call.version < TOPIC_IDS { 0 } else { ResponseError::UnknownTopicId.code() };
-        let code = refusal.filter(|_| topic.exists || call.version < TOPIC_IDS).unwrap_or(code);
+        let is_unknown = !topic.exists && call.version >= TOPIC_IDS;
+        let code = if is_unknown { ResponseError::UnknownTopicId.code() } else { refusal.unwrap_or(0) };
         let partitions = topic.partitions.into_iter().map(|(index, committed)| {
             let (committed, code) = unless_unstable(needs_stable && topic.unstable.contains(&index), committed, code);
             let (offset, leader_epoch, metadata) = fields(committed);
