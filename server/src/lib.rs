@@ -6,6 +6,7 @@ mod http;
 pub mod kafka;
 pub mod login;
 mod net;
+mod pattern;
 
 use std::net::SocketAddr;
 use std::sync::Arc;

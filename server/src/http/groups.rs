@@ -1,47 +1,21 @@
-//! `/api/groups` and `/api/lag`: each group's commits, set beside the logs that they are in.
+//! `/api/groups`: each group's commits, set beside the logs that they are in.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use axum::extract::{Path, Query, State};
+use axum::extract::{Path, State};
 use axum::{Extension, Json};
+use millrun_engine::Stopped;
 use millrun_engine::access::{Action::See, Caller, Resource};
 use millrun_engine::catalog::Catalog;
 use millrun_engine::group::{Action, Answer, Description, Name, Request};
-use millrun_engine::log::{Bounds, LogId};
-use millrun_engine::{Seek, Stopped};
-use rustc_hash::{FxHashMap, FxHashSet};
-use serde::Deserialize;
+use rustc_hash::FxHashSet;
 
-use super::lag::{age_seconds, unread};
-use super::management::queues;
-use super::report::{Backlog, Group, GroupDetail, Lag, Member, PartitionLag};
+use super::lag::Place;
+use super::report::{Backlog, Group, GroupDetail, Lag, Member};
 use super::{Refusal, Reply, Site};
 
-/// A partition that a group has committed in, or holds.
-pub(super) struct Place {
-    log: LogId,
-    member: Option<Name>,
-    pub committed: Option<u64>,
-    /// None if the partition is damaged.
-    bounds: Option<Bounds>,
-}
-
-impl Place {
-    fn unread(&self) -> Option<std::ops::Range<u64>> {
-        Some(unread(self.bounds?, self.committed?))
-    }
-
-    pub fn lag(&self) -> Option<u64> {
-        self.unread().map(|unread| unread.end - unread.start)
-    }
-
-    fn first_unread(&self) -> Option<(LogId, u64)> {
-        Some((self.log, self.unread()?.next()?))
-    }
-}
-
-/// A group, with its places by topic and partition.
+/// A group, with the partitions that it has committed in or holds, by topic.
 pub(super) struct Standing {
     pub group: Description,
     pub topics: BTreeMap<Name, BTreeMap<i32, Place>>,
@@ -116,33 +90,13 @@ pub(super) async fn standings(
     Ok(standings)
 }
 
-/// The age of the first record at or after each of these offsets.
-pub(super) async fn ages(
-    site: &Site,
-    wanted: FxHashSet<(LogId, u64)>,
-) -> Result<FxHashMap<(LogId, u64), f64>, Stopped> {
-    let seeks = wanted.iter().map(|&(log, offset)| (log, Seek::Offset(offset))).collect();
-    let _turn = site.disk_turn.lock().await;
-    let (found, now_ms) = (site.engine().seek(seeks).await?, site.engine().clock().wall());
-    let ages =
-        wanted.iter().zip(found).filter_map(|(&at, found)| Some((at, age_seconds(found.ok()??.timestamp, now_ms)?)));
-    Ok(ages.collect())
-}
-
-async fn rows(site: &Site, standings: &[Standing]) -> Result<Vec<Lag>, Stopped> {
-    let ages =
-        ages(site, standings.iter().flat_map(Standing::places).filter_map(Place::first_unread).collect()).await?;
+/// One for each group and topic.
+pub(super) async fn rows(site: &Site, standings: &[Standing]) -> Result<Vec<Lag>, Stopped> {
+    let ages = site.ages(standings.iter().flat_map(Standing::places).filter_map(Place::first_unread).collect()).await?;
     let rates = site.rates();
     let row = |group: &Name, topic: &Name, places: &BTreeMap<i32, Place>| {
         let by_partition = Vec::from_iter(places.iter().map(|(&partition, place)| {
-            let age = place.first_unread().and_then(|at| ages.get(&at).copied());
-            PartitionLag {
-                partition,
-                member: place.member.as_ref().map(Name::to_string),
-                committed: place.committed,
-                end: place.bounds.map(|bounds| bounds.end),
-                backlog: Backlog::new(place.lag(), age, rates.produced(place.log), rates.consumed(group, place.log)),
-            }
+            place.row(partition, &ages, rates.produced(place.log), rates.consumed(group, place.log))
         }));
         Lag {
             kind: "group".into(),
@@ -159,49 +113,6 @@ async fn rows(site: &Site, standings: &[Standing]) -> Result<Vec<Lag>, Stopped> 
         rows.extend(topics.iter().map(|(topic, places)| row(&group.summary.group, topic, places)));
     }
     Ok(rows)
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Selection {
-    /// A pattern for a group's, topic's, feed's, queue's or virtual host's name.
-    glob: Option<String>,
-    #[serde(default)]
-    by_partition: bool,
-}
-
-/// Where `*` stands for any text and `?` for any one character.
-fn compile(glob: &str) -> Result<regex::Regex, Refusal> {
-    let piece = |character| match character {
-        '*' => ".*".into(),
-        '?' => ".".into(),
-        _ => regex::escape(&String::from(character)),
-    };
-    let pattern = format!("^(?s:{})$", glob.chars().map(piece).collect::<String>());
-    let compiled = regex::RegexBuilder::new(&pattern).size_limit(1 << 20).build();
-    compiled.map_err(|_| Refusal::bad("the pattern is too long"))
-}
-
-pub(super) async fn lag(
-    State(site): State<Arc<Site>>,
-    Extension(caller): Extension<Caller>,
-    Query(selection): Query<Selection>,
-) -> Reply<Vec<Lag>> {
-    let glob = selection.glob.as_deref().map(compile).transpose()?;
-    let mut standings = standings(&site, &caller, site.groups().await?).await?;
-    if let Some(glob) = &glob {
-        for standing in standings.iter_mut().filter(|standing| !glob.is_match(&standing.group.summary.group)) {
-            standing.topics.retain(|topic, _| glob.is_match(topic));
-        }
-    }
-    let is_wanted = |name: &str| glob.as_ref().is_none_or(|glob| glob.is_match(name));
-    let mut rows = rows(&site, &standings).await?;
-    rows.extend(super::feeds::lag(&site, &caller, true, is_wanted).await?);
-    if !selection.by_partition {
-        rows.iter_mut().for_each(|row| row.by_partition.clear());
-    }
-    rows.extend(queues::lag(&site, &caller, is_wanted).await?);
-    Ok(Json(rows))
 }
 
 pub(super) async fn list(State(site): State<Arc<Site>>, Extension(caller): Extension<Caller>) -> Reply<Vec<Group>> {

@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Refusal, Reply, Site};
+use super::{Refusal, Reply, Site, topics};
 use crate::census::Protocol;
 
 const SPAN_MS: i64 = 15 * 60_000;
@@ -164,7 +164,7 @@ pub(super) async fn show(
         }
         Choice { topic: Some(name), group: None, queue: None, vhost: None } => {
             caller.check(Action::See, Resource::Topic(name))?;
-            Some(Subject::Topic(catalog.topic(name).ok_or_else(|| Refusal::no_such("topic", name))?.id))
+            Some(Subject::Topic(topics::find(&site, name)?.id))
         }
         Choice { topic: None, group: Some(name), queue: None, vhost: None } => {
             caller.check(Action::See, Resource::Group(name))?;

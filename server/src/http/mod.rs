@@ -2,7 +2,7 @@
 
 mod connections;
 mod console;
-mod feeds;
+mod figures;
 mod groups;
 mod guard;
 mod history;
@@ -25,10 +25,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router, middleware};
-use millrun_engine::group::{Answer, Description, Request};
-use millrun_engine::log::LogId;
-use millrun_engine::{Engine, Status, Stopped};
-use rustc_hash::FxHashMap;
+use millrun_engine::{Engine, Stopped};
 use tokio::net::TcpListener;
 
 use self::history::History;
@@ -63,23 +60,6 @@ impl Site {
     fn history(&self) -> MutexGuard<'_, History> {
         self.history.lock().expect("a panic stops the process")
     }
-
-    /// Leaves out logs that are damaged, or have just been deleted.
-    async fn statuses(&self, logs: Vec<LogId>) -> Result<FxHashMap<LogId, Status>, Stopped> {
-        let statuses = self.engine().status(logs.clone()).await?;
-        Ok(logs.into_iter().zip(statuses).filter_map(|(log, status)| Some((log, status.ok()?))).collect())
-    }
-
-    /// In order of name.
-    async fn groups(&self) -> Result<Vec<Description>, Stopped> {
-        let answers = self.engine().ask_all_groups(Request::DescribeAll).await?;
-        let mut groups = Vec::from_iter(answers.into_iter().flat_map(|answer| match answer {
-            Answer::Descriptions(groups) => groups,
-            other => unreachable!("the coordinator answered a different request: {other:?}"),
-        }));
-        groups.sort_unstable_by(|a, b| a.summary.group.cmp(&b.summary.group));
-        Ok(groups)
-    }
 }
 
 struct Refusal(StatusCode, String);
@@ -87,8 +67,12 @@ struct Refusal(StatusCode, String);
 type Reply<T> = Result<Json<T>, Refusal>;
 
 impl Refusal {
-    fn bad(reason: impl Into<String>) -> Self {
-        Self(StatusCode::BAD_REQUEST, reason.into())
+    fn bad(reason: impl ToString) -> Self {
+        Self(StatusCode::BAD_REQUEST, reason.to_string())
+    }
+
+    fn unavailable(reason: impl ToString) -> Self {
+        Self(StatusCode::SERVICE_UNAVAILABLE, reason.to_string())
     }
 
     fn no_such(kind: &str, name: &str) -> Self {
@@ -98,7 +82,7 @@ impl Refusal {
 
 impl From<Stopped> for Refusal {
     fn from(stopped: Stopped) -> Self {
-        Self(StatusCode::SERVICE_UNAVAILABLE, stopped.to_string())
+        Self::unavailable(stopped)
     }
 }
 
@@ -123,7 +107,7 @@ pub(crate) async fn serve(listener: TcpListener, broker: Arc<Broker>, addresses:
         .route("/api/topics/{name}", get(topics::show))
         .route("/api/groups/{name}", get(groups::show))
         .route("/api/overview", get(overview::show))
-        .route("/api/lag", get(groups::lag))
+        .route("/api/lag", get(lag::list))
         .route("/api/history", get(history::show))
         .route("/metrics", get(metrics::show))
         .merge(console::routes())

@@ -8,9 +8,9 @@ use axum::{Extension, Json};
 use millrun_engine::access::{Action::See, Caller, Resource};
 use serde_json::{Value, json};
 
-use super::management::queues;
+use super::figures::seen;
 use super::process::Process;
-use super::report::Listener;
+use super::report::{Counts, Listener};
 use super::{Reply, Site};
 use crate::census::Protocol;
 use crate::kafka::encode_id;
@@ -20,10 +20,10 @@ pub(super) async fn show(State(site): State<Arc<Site>>, Extension(caller): Exten
     let (catalog, usage, (produced, consumed)) = (engine.catalog(), engine.usage(), site.rates().totals());
     groups.retain(|group| caller.may(See, Resource::Group(&group.summary.group)));
     let topics = Vec::from_iter(catalog.topics().filter(|topic| caller.may(See, Resource::Topic(&topic.name))));
-    let queues = queues::inspect(&site, queues::seen(&caller, catalog.topology.queues()), false).await?;
+    let queues = site.inspect(seen(&caller, catalog.topology.queues()), false).await?;
     let exchanges = catalog.topology.vhosts().flat_map(|vhost| vhost.exchanges());
     let exchanges = exchanges.filter(|it| caller.may(See, Resource::Exchange(&it.vhost, &it.name))).count();
-    let (counts, sees_all) = (queues::total(&queues), caller.may(See, Resource::Broker));
+    let (counts, sees_all) = (Counts::total(&queues), caller.may(See, Resource::Broker));
     let rates = json!({ "publish_details": { "rate": produced }, "ack_details": { "rate": consumed } });
     let disk = json!({ "used_bytes": usage.used_bytes, "free_bytes": usage.free_bytes, "full": usage.is_full });
     let resident_bytes = Process::read().map(|process| process.resident_bytes);

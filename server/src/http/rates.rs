@@ -13,13 +13,13 @@ use millrun_engine::catalog::Catalog;
 use millrun_engine::group::Name;
 use millrun_engine::log::{Bounds, LogId};
 use millrun_engine::queue::{FeedPartition, FeedStatus};
-use millrun_engine::routing::{FeedId, QueueId, QueueKind};
+use millrun_engine::routing::{FeedId, QueueId};
 use rustc_hash::FxHashMap;
 
 use super::Site;
+use super::figures::{Inspected, depth};
 use super::history::{Counters, Figures, Subject};
 use super::lag::unread;
-use super::management::queues::{self, Inspected};
 
 const WINDOW_MS: i64 = 30_000;
 /// For charts. It is short enough to show a change, and long enough to hide that commits come in steps.
@@ -205,7 +205,7 @@ impl Rates {
         }
         for (queue, status) in queues {
             let [produce_rate, consume_rate] = [&self.entered, &self.left].map(|meters| recent(meters.get(&queue.id)));
-            let lag = status.map_or(0, |status| status.ready + status.unacknowledged);
+            let lag = status.map_or(0, depth);
             let figures = Figures { lag, produce_rate, consume_rate };
             whole.add(figures);
             subjects.insert(Subject::Queue(queue.id), figures);
@@ -235,11 +235,8 @@ async fn sample(site: &Site) -> Result<(), Stopped> {
     }
     let feeds = site.engine().feeds().await?;
     site.rates().record_feeds(site.engine().clock().steady(), &feeds);
-    let statuses = site.statuses(catalog.topics().flat_map(|topic| topic.logs.clone()).collect()).await?;
+    let (statuses, queues) = site.survey(&catalog).await?;
     let logs = statuses.into_iter().map(|(log, status)| (log, status.bounds)).collect();
-    // A stream has been counted as a topic.
-    let queues = catalog.topology.queues().filter(|queue| queue.kind != QueueKind::Stream).cloned().collect();
-    let queues = queues::inspect(site, queues, false).await?;
     let (mut rates, now_ms) = (site.rates(), site.engine().clock().steady());
     for (queue, status) in &queues {
         status.inspect(|status| rates.record_queue(now_ms, queue.id, status.entered, status.left));

@@ -4,15 +4,17 @@ use std::sync::Arc;
 
 use axum::extract::{Path, State};
 use axum::{Extension, Json};
-use millrun_engine::Status;
 use millrun_engine::access::{Action, Caller, Resource};
 use millrun_engine::catalog::{Origin, Topic};
-use millrun_engine::log::LogId;
-use rustc_hash::FxHashMap;
 
+use super::figures::Statuses;
 use super::report::{self, Config, Partition, TopicDetail};
 use super::{Refusal, Reply, Site};
 use crate::kafka::encode_id;
+
+pub(super) fn find(site: &Site, name: &str) -> Result<Arc<Topic>, Refusal> {
+    site.engine().catalog().topic(name).cloned().ok_or_else(|| Refusal::no_such("topic", name))
+}
 
 pub(super) async fn list(
     State(site): State<Arc<Site>>,
@@ -25,8 +27,7 @@ pub(super) async fn list(
 }
 
 pub(super) async fn show(State(site): State<Arc<Site>>, Path(name): Path<String>) -> Reply<TopicDetail> {
-    let catalog = site.engine().catalog();
-    let topic = catalog.topic(&name).ok_or_else(|| Refusal::no_such("topic", &name))?;
+    let (catalog, topic) = (site.engine().catalog(), &find(&site, &name)?);
     let by_partition = partitions(&site, topic, &site.statuses(topic.logs.clone()).await?);
     let configs = catalog.policy.reported(&topic.overrides).map(|definition| {
         let (value, origin) = catalog.policy.value(&topic.overrides, definition);
@@ -40,7 +41,7 @@ pub(super) async fn show(State(site): State<Arc<Site>>, Path(name): Path<String>
     Ok(Json(TopicDetail { topic: summary(topic, &by_partition), by_partition, configs: configs.collect() }))
 }
 
-fn partitions(site: &Site, topic: &Topic, statuses: &FxHashMap<LogId, Status>) -> Vec<Partition> {
+fn partitions(site: &Site, topic: &Topic, statuses: &Statuses) -> Vec<Partition> {
     let rates = site.rates();
     let describe = |(partition, log)| {
         let status = statuses.get(log);

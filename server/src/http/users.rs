@@ -42,7 +42,7 @@ fn parse<T: DeserializeOwned>(body: &[u8], expected: &str) -> Result<T, Refusal>
 async fn account(site: &Site, body: &[u8]) -> Result<(Option<Role>, Option<Box<Password>>), Refusal> {
     let Account { password, role } = parse(body, "`password` as text, and `role` as client, monitor or admin")?;
     let Some(password) = password else { return Ok((role, None)) };
-    Ok((role, Some(site.broker.logins.hash(password).await.map_err(|unfit| Refusal::bad(unfit.to_string()))?)))
+    Ok((role, Some(site.broker.logins.hash(password).await.map_err(Refusal::bad)?)))
 }
 
 fn grants(body: &[u8]) -> Result<Vec<Grant>, Refusal> {

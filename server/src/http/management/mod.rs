@@ -57,6 +57,8 @@ struct Scope {
 }
 
 impl Scope {
+    const ALL: Self = Self { vhost: None };
+
     fn vhosts<'a>(&self, caller: &Caller, topology: &'a Topology) -> Result<Vec<&'a Vhost>, Refusal> {
         Ok(match &self.vhost {
             Some(name) => vec![vhost(topology, name)?],

@@ -8,12 +8,12 @@ use axum::http::{Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
-use millrun_engine::routing::PATTERN_BYTES_MAX;
-use regex::{Regex, RegexBuilder};
+use regex::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::http::Refusal;
+use crate::pattern;
 
 const PAGE_ROWS_DEFAULT: usize = 100;
 const PAGE_ROWS_MAX: usize = 500;
@@ -54,10 +54,8 @@ impl<S: Sync> FromRequestParts<S> for View {
         if !asked.pagination && parts.uri.path().split('/').any(|segment| matches!(segment, "bindings" | "policies")) {
             asked.page = None;
         }
-        let pattern = if asked.use_regex { asked.name.clone() } else { regex::escape(&asked.name) };
-        let filter = RegexBuilder::new(&pattern).case_insensitive(true).size_limit(PATTERN_BYTES_MAX).build();
-        let filter =
-            filter.map_err(|cause| Refusal::bad(format!("`name` is not a usable regular expression: {cause}")))?;
+        let filter = pattern::anywhere(&asked.name, asked.use_regex);
+        let filter = filter.map_err(|cause| Refusal::bad(format!("`name` is not usable: {cause}")))?;
         Ok(Self { asked, filter })
     }
 }

@@ -1,4 +1,4 @@
-//! `/api/queues`, and the figures of queues for the other pages.
+//! `/api/queues`.
 
 use std::sync::Arc;
 
@@ -6,93 +6,20 @@ use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::response::Response;
 use axum::{Extension, Json};
-use futures_util::{StreamExt, TryStreamExt, stream};
-use millrun_engine::Stopped;
-use millrun_engine::access::{Action, Caller, Resource};
+use millrun_engine::access::Caller;
 use millrun_engine::message::Value;
-use millrun_engine::queue::{self, Command, Status};
+use millrun_engine::queue::{self, Command};
 use millrun_engine::routing::{self, Change, Declaration, Queue, QueueKind, Topology};
 use serde_json::json;
 
 use super::fields::Fields;
 use super::paging::View;
 use super::{Conditions, Named, Outcome, Scope, vhost};
-use crate::http::lag::age_seconds;
+use crate::http::figures::{Inspected, depth, seen};
 use crate::http::{Refusal, Reply, Site};
-use crate::report::{self, Backlog, Counts, Lag, MessageStats, Rate, table_to_json};
+use crate::report::{self, Backlog, Counts, MessageStats, Rate, table_to_json};
 
-/// Enough to hide the trips to the shards, and few enough to leave room in their mailboxes for clients.
-const ASKED_AT_ONCE: usize = 128;
 pub(super) const KIND_ARGUMENT: &str = "x-queue-type";
-
-/// A queue that cannot be read has no status.
-pub(in crate::http) type Inspected = (Arc<Queue>, Option<Status>);
-
-pub(in crate::http) fn seen<'a>(caller: &Caller, queues: impl Iterator<Item = &'a Arc<Queue>>) -> Vec<Arc<Queue>> {
-    queues.filter(|queue| caller.may(Action::See, Resource::queue(queue))).cloned().collect()
-}
-
-/// In the order given, less those that have just been deleted.
-pub(in crate::http) async fn inspect(
-    site: &Site,
-    queues: Vec<Arc<Queue>>,
-    with_oldest: bool,
-) -> Result<Vec<Inspected>, Stopped> {
-    let ask = move |queue: Arc<Queue>| async move {
-        let command = |reply| Command::Inspect { is_use: false, with_oldest, reply };
-        let answer = site.engine().ask_queue(queue.id, command).await?;
-        Ok((answer != Err(queue::Refusal::NotFound)).then_some((queue, answer.ok())))
-    };
-    let answers: Vec<_> =
-        stream::iter(queues.into_iter().map(ask).collect::<Vec<_>>()).buffered(ASKED_AT_ONCE).try_collect().await?;
-    Ok(answers.into_iter().flatten().collect())
-}
-
-pub(in crate::http) fn total(queues: &[Inspected]) -> Counts {
-    queues.iter().filter_map(|(_, status)| status.as_ref()).fold(Counts::default(), add)
-}
-
-fn add(sum: Counts, status: &Status) -> Counts {
-    Counts {
-        messages: sum.messages + status.ready + status.unacknowledged,
-        messages_ready: sum.messages_ready + status.ready,
-        messages_unacknowledged: sum.messages_unacknowledged + status.unacknowledged,
-        message_bytes: sum.message_bytes + status.bytes,
-        consumers: sum.consumers + u64::from(status.consumers),
-    }
-}
-
-/// A stream has no row: its readers keep their own places.
-pub(in crate::http) async fn lag(
-    site: &Site,
-    caller: &Caller,
-    is_wanted: impl Fn(&str) -> bool,
-) -> Result<Vec<Lag>, Stopped> {
-    let topology = site.topology();
-    let queues = seen(
-        caller,
-        (topology.vhosts().flat_map(|vhost| vhost.queues()))
-            .filter(|queue| queue.kind != QueueKind::Stream && (is_wanted(&queue.name) || is_wanted(&queue.vhost))),
-    );
-    let _turn = site.disk_turn.lock().await;
-    let (inspected, now_ms) = (inspect(site, queues, true).await?, site.engine().clock().wall());
-    let rates = site.rates();
-    let row = |(queue, status): Inspected| {
-        let (entering, leaving) = rates.of_queue(queue.id);
-        let lag = status.map(|status| status.ready + status.unacknowledged);
-        let oldest_seconds = status.and_then(|status| age_seconds(status.oldest_ms?, now_ms));
-        Lag {
-            kind: "queue".into(),
-            name: queue.name.to_string(),
-            source: queue.vhost.to_string(),
-            consumers: status.map_or(0, |status| status.consumers as usize),
-            backlog: Backlog::new(lag, oldest_seconds, entering, leaving),
-            feed: None,
-            by_partition: Vec::new(),
-        }
-    };
-    Ok(inspected.into_iter().map(row).collect())
-}
 
 fn describe(site: &Site, topology: &Topology, (queue, status): Inspected) -> report::Queue {
     let policy = queue.policy.as_ref().and_then(|name| topology.vhost(&queue.vhost)?.policy(name));
@@ -100,7 +27,7 @@ fn describe(site: &Site, topology: &Topology, (queue, status): Inspected) -> rep
         Some(topic) => (topic.logs.iter().map(|&log| site.rates().produced(log)).sum(), 0.0),
         None => site.rates().of_queue(queue.id),
     };
-    let lag = status.filter(|_| queue.kind != QueueKind::Stream).map(|status| status.ready + status.unacknowledged);
+    let lag = status.filter(|_| queue.kind != QueueKind::Stream).map(depth);
     report::Queue {
         name: queue.name.to_string(),
         vhost: queue.vhost.to_string(),
@@ -112,7 +39,7 @@ fn describe(site: &Site, topology: &Topology, (queue, status): Inspected) -> rep
         policy: policy.map(|policy| policy.name.to_string()),
         effective_policy_definition: policy.map(|policy| table_to_json(&policy.definition)).unwrap_or_default(),
         state: if status.is_some() { "running" } else { "down" }.into(),
-        counts: status.map(|status| add(Counts::default(), &status)),
+        counts: status.map(|status| Counts::default().with(status)),
         message_stats: MessageStats { publish_details: Rate { rate: entering }, ack_details: Rate { rate: leaving } },
         recovery_seconds: Backlog::new(lag, None, entering, leaving).recovery_seconds,
     }
@@ -136,11 +63,11 @@ pub(super) async fn list(
     queues.retain(|queue| view.admits(&queue.name));
     let (filtered, row) = (queues.len(), |queue| describe(&site, &topology, queue));
     let page = if matches!(view.sort(), "" | "name") {
-        inspect(&site, view.page(queues, |queue| json!(queue.name))?, false).await?
+        site.inspect(view.page(queues, |queue| json!(queue.name))?, false).await?
     } else {
-        view.page(inspect(&site, queues, false).await?, |queue| match view.sort() {
+        view.page(site.inspect(queues, false).await?, |queue| match view.sort() {
             // The console's front page asks for this over and over.
-            "messages" => json!(queue.1.map(|status| add(Counts::default(), &status).messages)),
+            "messages" => json!(queue.1.map(depth)),
             _ => view.sort_value(&json!(row(queue.clone()))),
         })?
     };
@@ -149,7 +76,7 @@ pub(super) async fn list(
 
 pub(super) async fn show(State(site): State<Arc<Site>>, Path(at): Path<Named>) -> Reply<report::Queue> {
     let topology = site.topology();
-    let inspected = inspect(&site, vec![find(&topology, &at)?], false).await?.pop().ok_or(queue::Refusal::NotFound)?;
+    let inspected = site.inspect(vec![find(&topology, &at)?], false).await?.pop().ok_or(queue::Refusal::NotFound)?;
     Ok(Json(describe(&site, &topology, inspected)))
 }
 

@@ -4,16 +4,17 @@ use std::sync::Arc;
 
 use axum::extract::{Path, State};
 use axum::{Extension, Json};
-use millrun_engine::access::{Action, Caller, Resource};
+use millrun_engine::access::Caller;
 use millrun_engine::routing::{Change, Vhost};
 
 use super::fields::Fields;
-use super::{Outcome, queues, vhost};
+use super::{Outcome, Scope, vhost};
+use crate::http::figures::seen;
 use crate::http::{Refusal, Reply, Site};
-use crate::report;
+use crate::report::{self, Counts};
 
 async fn describe(site: &Site, caller: &Caller, vhost: &Vhost) -> Result<report::Vhost, Refusal> {
-    let counts = queues::total(&queues::inspect(site, queues::seen(caller, vhost.queues()), false).await?);
+    let counts = Counts::total(&site.inspect(seen(caller, vhost.queues()), false).await?);
     Ok(report::Vhost { name: vhost.name.to_string(), counts })
 }
 
@@ -22,7 +23,7 @@ pub(super) async fn list(
     Extension(caller): Extension<Caller>,
 ) -> Reply<Vec<report::Vhost>> {
     let (topology, mut rows) = (site.topology(), Vec::new());
-    for vhost in Vec::from_iter(topology.vhosts().filter(|it| caller.may(Action::See, Resource::Vhost(&it.name)))) {
+    for vhost in Scope::ALL.vhosts(&caller, &topology)? {
         rows.push(describe(&site, &caller, vhost).await?);
     }
     Ok(Json(rows))

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use axum::extract::{Path, Query, State};
-use axum::http::StatusCode;
 use axum::{Extension, Json};
 use millrun_engine::access::{Action, Caller, Resource};
 use millrun_engine::message::{Message, Parts, Properties, SHORT_BYTES_MAX};
@@ -95,7 +94,7 @@ pub(super) async fn send_back(
 
 /// A queue takes what it is given, and leaves it to the listeners to hold publishers back.
 fn check_room(site: &Site) -> Result<(), Refusal> {
-    let full = || Refusal(StatusCode::SERVICE_UNAVAILABLE, "the disk is full, or at the --disk limit".into());
+    let full = || Refusal::unavailable("the disk is full, or at the --disk limit");
     if site.engine().usage().is_full { Err(full()) } else { Ok(()) }
 }
 
@@ -172,7 +171,7 @@ pub(super) async fn publish(
     let parts = Parts { exchange: exchange.as_bytes(), routing_key: key.as_bytes(), properties: &encoded, body: &body };
     let (message, catalog) = (Message::copy_of(parts), site.engine().catalog());
     let properties = message.properties();
-    properties.check().map_err(|fault| Refusal::bad(fault.to_string()))?;
+    properties.check().map_err(Refusal::bad)?;
     if exchange.is_empty() {
         // As over AMQP, it is then the queues that must be writable.
         let keys = [parts.routing_key].into_iter().chain(properties.copy_keys("CC")).chain(properties.copy_keys("BCC"));

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::{Path, Query, State};
-use axum::http::StatusCode;
 use millrun_engine::batch::{Builder, Codec, Malformed, batches};
 use millrun_engine::catalog::{Topic, partition_for};
 use millrun_engine::log::{Aborts, Isolation, LogId};
@@ -14,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Fields, payload, shown};
+use crate::http::topics::find;
 use crate::http::{Refusal, Reply, Site};
 
 /// A look makes no more reads than this, however few records they bring.
@@ -56,16 +56,8 @@ struct Record {
     payload_bytes: usize,
 }
 
-fn find(site: &Site, name: &str) -> Result<Arc<Topic>, Refusal> {
-    site.engine().catalog().topic(name).cloned().ok_or_else(|| Refusal::no_such("topic", name))
-}
-
 fn log_of(topic: &Topic, partition: i32) -> Result<LogId, Refusal> {
     topic.log(partition).ok_or_else(|| Refusal::no_such("partition", &partition.to_string()))
-}
-
-fn unavailable(cause: impl ToString) -> Refusal {
-    Refusal(StatusCode::SERVICE_UNAVAILABLE, cause.to_string())
 }
 
 impl Records {
@@ -111,7 +103,7 @@ pub(super) async fn browse(
 ) -> Reply<Records> {
     let (log, count) = (log_of(&*find(&site, &name)?, window.partition)?, super::count(window.count)?);
     let mut turn = site.disk_turn.clone().lock_owned().await;
-    let status = site.engine().status(vec![log]).await?.remove(0).map_err(unavailable)?;
+    let status = site.engine().status(vec![log]).await?.remove(0).map_err(Refusal::unavailable)?;
     let (start, end) = (status.bounds.start, status.stable);
     let offset = window.offset.unwrap_or(end.saturating_sub(count as u64)).clamp(start, end);
     let mut found = Records { start, end, offset, next: offset, records: Vec::new(), bytes: 0 };
@@ -123,12 +115,12 @@ pub(super) async fn browse(
         match site.engine().read(vec![want], 0, None).await?.remove(0) {
             Err(ReadError::OutOfRange(bounds)) => (found.start, found.next) = (bounds.start, bounds.start),
             fetched => {
-                let mut fetched = fetched.map_err(unavailable)?;
+                let mut fetched = fetched.map_err(Refusal::unavailable)?;
                 let (aborts, bytes) = (std::mem::take(&mut fetched.aborts), fetched.into_bytes());
                 // Decompressing may take a while.
                 let job = tokio::task::spawn_blocking(move || (found.take_in(&bytes, &aborts, count), turn));
                 let taken = job.await.map_err(|_| Stopped)?;
-                (found, turn) = (taken.0.map_err(unavailable)?, taken.1);
+                (found, turn) = (taken.0.map_err(Refusal::unavailable)?, taken.1);
             }
         }
     }
@@ -149,8 +141,7 @@ pub(super) async fn produce(State(site): State<Arc<Site>>, Path(name): Path<Stri
     let (mut builder, mut bytes) = (Builder::default(), Vec::new());
     builder.push(now_ms, key.as_deref().map(str::as_bytes), Some(&value), &headers);
     builder.finish(Codec::None, None, &mut bytes);
-    let batch = engine.validate(topic.config.rules(now_ms), &bytes.into()).await;
-    let batch = batch.map_err(|invalid| Refusal::bad(invalid.to_string()))?;
-    let appended = engine.append(vec![(log, batch)]).await.wait().await?.remove(0).map_err(unavailable)?;
+    let batch = engine.validate(topic.config.rules(now_ms), &bytes.into()).await.map_err(Refusal::bad)?;
+    let appended = engine.append(vec![(log, batch)]).await.wait().await?.remove(0).map_err(Refusal::unavailable)?;
     Ok(Json(json!({ "partition": partition, "offset": appended.offset })))
 }

@@ -7,8 +7,7 @@ use prometheus_client::metrics::MetricType;
 
 use super::Scrape;
 use super::sheet::{About, Sheet};
-use crate::http::groups::Place;
-use crate::http::lag::total;
+use crate::http::lag::{Place, total};
 use crate::kafka::NODE;
 
 /// From a partition's status, which a damaged one does not have.

@@ -11,27 +11,25 @@ use axum::Extension;
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
+use millrun_engine::Stopped;
 use millrun_engine::access::Caller;
 use millrun_engine::catalog::Catalog;
-use millrun_engine::log::LogId;
-use millrun_engine::routing::QueueKind;
-use millrun_engine::{Status, Stopped};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, prometheus_text};
 use prometheus_client::registry::Registry;
-use rustc_hash::FxHashMap;
 
 use self::sheet::Sheet;
+use super::figures::{Inspected, Statuses};
 use super::groups::{Standing, standings};
-use super::management::queues::{self, Inspected};
+use super::lag::feeds;
 use super::report::Lag;
-use super::{Refusal, Site, feeds};
+use super::{Refusal, Site};
 
 /// What the shards said.
 struct Scrape {
     site: Arc<Site>,
     catalog: Arc<Catalog>,
-    logs: FxHashMap<LogId, Status>,
+    logs: Statuses,
     groups: Vec<Standing>,
     /// Without streams, which are among the topics.
     queues: Vec<Inspected>,
@@ -58,10 +56,8 @@ pub(super) async fn show(
 ) -> Result<impl IntoResponse, Refusal> {
     let turn = site.scrape_turn.clone().lock_owned().await;
     let (groups, catalog) = (standings(&site, &caller, site.groups().await?).await?, site.engine().catalog());
-    let logs = site.statuses(catalog.topics().flat_map(|topic| topic.logs.clone()).collect()).await?;
-    let queues = catalog.topology.queues().filter(|queue| queue.kind != QueueKind::Stream).cloned().collect();
-    let feeds = feeds::lag(&site, &caller, false, |_| true).await?;
-    let scrape = Scrape { feeds, queues: queues::inspect(&site, queues, false).await?, site, catalog, logs, groups };
+    let ((logs, queues), feeds) = (site.survey(&catalog).await?, feeds::rows(&site, &caller, false, |_| true).await?);
+    let scrape = Scrape { site, catalog, logs, groups, queues, feeds };
     // A large broker has megabytes of this, and this thread also accepts connections.
     let writing = tokio::task::spawn_blocking(move || {
         let (mut registry, mut text, _turn) = (Registry::default(), String::new(), turn);

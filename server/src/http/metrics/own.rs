@@ -112,7 +112,7 @@ impl Scrape {
         let started_seconds = self.site.started_ms as f64 / 1000.0;
         sheet.gauge(("process_start_time_seconds", "When the listeners opened"), started_seconds)?;
         if let Some(Process { cpu_seconds, resident_bytes }) = Process::read() {
-            sheet.counters(("process_cpu_seconds", "User and system time"), [(NO_LABELS, cpu_seconds)])?;
+            sheet.family(Counter, ("process_cpu_seconds", "User and system time"), [(NO_LABELS, cpu_seconds)])?;
             sheet.gauge(("process_resident_memory_bytes", "Resident memory, with mapped files"), resident_bytes)?;
         }
         if let (Ok(open), Some(limit)) = (std::fs::read_dir("/proc/self/fd"), getrlimit(Resource::Nofile).current) {

@@ -14,6 +14,7 @@ pub const NO_LABELS: [(&str, &str); 0] = [];
 pub struct Sheet<'a>(pub DescriptorEncoder<'a>);
 
 impl Sheet<'_> {
+    /// A counter's name gets `_total` added.
     pub fn family<L: EncodeLabelSet>(
         &mut self,
         kind: MetricType,
@@ -35,15 +36,6 @@ impl Sheet<'_> {
 
     pub fn gauge(&mut self, about: About, value: impl EncodeGaugeValue) -> fmt::Result {
         self.gauges(about, [(NO_LABELS, value)])
-    }
-
-    /// The name gets `_total` added.
-    pub fn counters<L: EncodeLabelSet>(
-        &mut self,
-        about: About,
-        samples: impl IntoIterator<Item = (L, impl EncodeGaugeValue)>,
-    ) -> fmt::Result {
-        self.family(MetricType::Counter, about, samples)
     }
 
     pub fn histograms<L: EncodeLabelSet>(

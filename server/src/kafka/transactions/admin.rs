@@ -16,15 +16,14 @@ use kafka_protocol::messages::{
 };
 use millrun_engine::access::{Action, Resource};
 use millrun_engine::group::Name;
-use millrun_engine::group::limits::MAX_COMPILED_REGEX_BYTES;
 use millrun_engine::log::ProducerState;
 use millrun_engine::txn::{Description, Outcome, Participant, Refusal, State};
-use regex::RegexBuilder;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::owner;
 use crate::kafka::offsets::{ask_logs, find_log};
 use crate::kafka::{Call, name, text};
+use crate::pattern;
 
 /// Kafka's. A decision is finished as soon as it is made, so only four of them are ever seen here.
 const STATES: [&str; 8] = [
@@ -54,8 +53,9 @@ fn began_ms(found: &Description) -> Option<i64> {
 pub(crate) async fn list_transactions(call: &Call, request: ListTransactionsRequest) -> ListTransactionsResponse {
     let refuse = |error: ResponseError| ListTransactionsResponse::default().with_error_code(error.code());
     let pattern = request.transactional_id_pattern.as_deref().filter(|pattern| !pattern.is_empty());
-    let compile = |pattern| RegexBuilder::new(&format!("^(?:{pattern})$")).size_limit(MAX_COMPILED_REGEX_BYTES).build();
-    let Ok(pattern) = pattern.map(compile).transpose() else { return refuse(ResponseError::InvalidRegularExpression) };
+    let Ok(pattern) = pattern.map(pattern::whole).transpose() else {
+        return refuse(ResponseError::InvalidRegularExpression);
+    };
     let Ok(all) = call.engine.describe_transactions(None).await else {
         return refuse(ResponseError::CoordinatorNotAvailable);
     };

@@ -67,5 +67,5 @@ async fn import(
     for (index, refusal) in site.engine().change_topology_wholly(changes, dry_run, PROBLEMS_MAX).await? {
         problems.add(&subjects[index], &refusal.text);
     }
-    if problems.is_empty() { Ok(StatusCode::NO_CONTENT) } else { Err(Refusal::bad(problems.to_string())) }
+    if problems.is_empty() { Ok(StatusCode::NO_CONTENT) } else { Err(Refusal::bad(problems)) }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use millrun_engine::log::Bounds;
 
-use super::report::Backlog;
+use crate::http::report::Backlog;
 
 /// What is left to read. A commit below the log's start counts from the start, and one past its end leaves nothing.
 pub fn unread(bounds: Bounds, committed: u64) -> Range<u64> {
@@ -21,7 +21,12 @@ pub fn total(lags: impl Iterator<Item = Option<u64>>) -> Option<u64> {
 }
 
 impl Backlog {
-    pub(super) fn new(lag: Option<u64>, oldest_seconds: Option<f64>, produce_rate: f64, consume_rate: f64) -> Self {
+    pub(in crate::http) fn new(
+        lag: Option<u64>,
+        oldest_seconds: Option<f64>,
+        produce_rate: f64,
+        consume_rate: f64,
+    ) -> Self {
         // Sums of equal rates can differ in their last bits.
         const GAIN_MIN: f64 = 1e-6;
         let gain = consume_rate - produce_rate;
@@ -29,7 +34,7 @@ impl Backlog {
         Self { lag, oldest_seconds, produce_rate, consume_rate, recovery_seconds }
     }
 
-    pub(super) fn sum(parts: impl Iterator<Item = Self> + Clone) -> Self {
+    pub(in crate::http) fn sum(parts: impl Iterator<Item = Self> + Clone) -> Self {
         let rate = |rate: fn(Self) -> f64| parts.clone().map(rate).fold(0.0, |sum, rate| sum + rate);
         Self::new(
             total(parts.clone().map(|part| part.lag)),

@@ -4,12 +4,11 @@ use millrun_engine::Stopped;
 use millrun_engine::access::{Action::See, Caller, Resource};
 use millrun_engine::queue::{FeedPartition, FeedStatus};
 
-use super::Site;
-use super::groups::ages;
-use super::lag::unread;
-use super::report::{Backlog, FeedState, Lag, PartitionLag};
+use super::Place;
+use crate::http::Site;
+use crate::http::report::{Backlog, FeedState, Lag};
 
-pub(super) async fn lag(
+pub(in crate::http) async fn rows(
     site: &Site,
     caller: &Caller,
     with_ages: bool,
@@ -21,28 +20,24 @@ pub(super) async fn lag(
         let names = [&feed.exchange, &feed.topic, &feed.vhost];
         is_seen && caller.may(See, Resource::Topic(&feed.topic)) && names.into_iter().any(|name| is_wanted(name))
     });
-    let places = || feeds.iter().flat_map(|status| &status.partitions);
-    let logs = site.statuses(places().map(|at| at.log).collect()).await?;
-    let unread = |at: &FeedPartition| Some(unread(logs.get(&at.log)?.bounds, at.position.offset));
-    let first_unread = |at: &FeedPartition| Some((at.log, unread(at)?.next()?));
-    let ages =
-        if with_ages { ages(site, places().filter_map(first_unread).collect()).await? } else { Default::default() };
+    let all = || feeds.iter().flat_map(|status| &status.partitions);
+    let logs = site.statuses(all().map(|at| at.log).collect()).await?;
+    let bounds = |at: &FeedPartition| Some(logs.get(&at.log)?.bounds);
+    let place = |at: &FeedPartition| {
+        let bounds = bounds(at);
+        Place { log: at.log, member: None, committed: bounds.map(|_| at.position.offset), bounds }
+    };
+    let unread = all().filter_map(|at| place(at).first_unread()).collect();
+    let ages = if with_ages { site.ages(unread).await? } else { Default::default() };
 
     let rates = site.rates();
     let row = |FeedStatus { feed, partitions, paused }: &FeedStatus| {
-        let by_partition = Vec::from_iter(partitions.iter().map(|at| {
-            let (lag, age) =
-                (unread(at).map(|left| left.end - left.start), first_unread(at).and_then(|at| ages.get(&at)));
-            PartitionLag {
-                partition: at.partition as i32,
-                member: None,
-                committed: lag.map(|_| at.position.offset),
-                end: unread(at).map(|left| left.end),
-                backlog: Backlog::new(lag, age.copied(), rates.produced(at.log), rates.fed(feed.id, at.log)),
-            }
-        }));
+        let by_partition =
+            Vec::from_iter(partitions.iter().map(|at| {
+                place(at).row(at.partition as i32, &ages, rates.produced(at.log), rates.fed(feed.id, at.log))
+            }));
         // What is already gone counts before the feed has come to it.
-        let gone = |at: &FeedPartition| unread(at).map_or(0, |left| left.start.saturating_sub(at.position.offset));
+        let gone = |at: &FeedPartition| bounds(at).map_or(0, |bounds| bounds.start.saturating_sub(at.position.offset));
         let state = FeedState {
             vhost: feed.vhost.to_string(),
             paused: paused.clone(),
