@@ -53,7 +53,9 @@ impl Link {
         Ok(count)
     }
 
+    /// For the handshake and the farewell. These reads stay small, since the client may not have logged in.
     pub async fn read_more(&mut self) -> Result<(), End> {
+        self.read_bytes = READ_BYTES_MIN;
         tokio::task::consume_budget().await;
         poll_fn(|context| self.socket.poll_read_ready(context)).await.map_err(|_| End::Gone)?;
         self.read().map(drop)
