@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::harness::Broker;
-use crate::http::get;
+use crate::http::{Reply, get};
 use crate::management::{column, expect, send};
 
 const EXPORT: &str = include_str!("rabbitmq-4.2-export.json");
@@ -19,10 +19,10 @@ fn sorted(file: &Value, section: &str) -> Vec<String> {
 fn rabbitmqs_export_is_imported_however_it_was_saved_and_comes_back_the_same() {
     let (broker, original) = (Broker::start(), serde_json::from_str(EXPORT).unwrap());
     let empty = get(&broker, "/api/definitions");
-    assert_eq!(send(&broker, &format!("{IMPORT}&dry-run=true"), EXPORT).0, 204);
+    assert_eq!(send(&broker, &format!("{IMPORT}&dry-run=true"), EXPORT).status, 204);
     assert_eq!(get(&broker, "/api/definitions"), empty);
     for saved in [format!("\u{feff}{}", EXPORT.trim_end().replace('\n', "\r\n")), EXPORT.into()] {
-        assert_eq!(send(&broker, IMPORT, &saved).0, 204);
+        assert_eq!(send(&broker, IMPORT, &saved).status, 204);
         let ours = get(&broker, "/api/definitions");
         for section in ["policies", "exchanges", "queues", "bindings"] {
             assert_eq!(sorted(&ours, section), sorted(&original, section));
@@ -48,7 +48,7 @@ fn all_that_cannot_be_honoured_is_named_and_nothing_is_imported() {
     expect(&broker, [("PUT /exchanges/%2F/unrouted", json!({ "type": "direct" }), 201)]);
     let (before, mut file) = (get(&broker, "/api/definitions"), serde_json::from_str::<Value>(EXPORT).unwrap());
     let refused = |request, file: &Value, causes: &[&str]| {
-        let (status, reply) = send(&broker, request, &file.to_string());
+        let Reply { status, body: reply, .. } = send(&broker, request, &file.to_string());
         assert!(status == 400 && causes.iter().all(|cause| reply.contains(cause)), "{reply}");
         assert!(!reply.contains("secret") && !reply.contains(file["users"][1]["password_hash"].as_str().unwrap()));
         assert_eq!((get(&broker, "/api/definitions"), get(&broker, "/api/topics")), (before.clone(), json!([])));
@@ -73,7 +73,7 @@ fn all_that_cannot_be_honoured_is_named_and_nothing_is_imported() {
 #[test]
 fn the_file_of_one_virtual_host_can_go_into_another() {
     let broker = Broker::start();
-    assert_eq!(send(&broker, IMPORT, EXPORT).0, 204);
+    assert_eq!(send(&broker, IMPORT, EXPORT).status, 204);
     let file = get(&broker, "/api/definitions/staging");
     expect(
         &broker,

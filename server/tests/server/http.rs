@@ -10,34 +10,46 @@ use serde_json::{Value, json};
 use crate::harness::{Broker, PATIENCE};
 use crate::requests::{batch, batch_of};
 
+pub const HOST: &str = "Host: localhost";
 pub const GUEST: &str = "Authorization: Basic Z3Vlc3Q6Z3Vlc3Q=";
 
-fn request(broker: &Broker, path: &str, headers: &[&str]) -> (u16, String) {
+pub struct Reply {
+    pub status: u16,
+    pub head: String,
+    pub body: String,
+}
+
+/// `request` is a method and a path.
+pub fn call(broker: &Broker, request: &str, headers: &[&str], body: &str) -> Reply {
     let (mut socket, mut reply) = (TcpStream::connect(broker.addresses.http).unwrap(), String::new());
-    write!(socket, "GET {path} HTTP/1.0\r\n{}\r\n\r\n", headers.join("\r\n")).unwrap();
+    let (headers, length) = (headers.join("\r\n"), body.len());
+    let text = format!("{request} HTTP/1.0\r\n{headers}\r\nContent-Length: {length}\r\n\r\n{body}");
+    socket.write_all(text.as_bytes()).unwrap();
     socket.read_to_string(&mut reply).unwrap();
-    (reply[9..12].parse().unwrap(), reply.split_once("\r\n\r\n").unwrap().1.into())
+    let (head, body) = reply.split_once("\r\n\r\n").unwrap();
+    Reply { status: head[9..12].parse().unwrap(), head: head.into(), body: body.into() }
 }
 
 pub fn get(broker: &Broker, path: &str) -> Value {
-    serde_json::from_str(&request(broker, path, &["Host: localhost", GUEST]).1).unwrap()
+    serde_json::from_str(&call(broker, &format!("GET {path}"), &[HOST, GUEST], "").body).unwrap()
 }
 
 #[test]
 fn all_but_the_health_check_needs_the_login_from_this_machine() {
     let broker = Broker::start();
-    assert_eq!(request(&broker, "/healthz", &["Host: localhost"]), (200, "ok\n".into()));
+    let health = call(&broker, "GET /healthz", &[HOST], "");
+    assert_eq!((health.status, &*health.body), (200, "ok\n"));
     for (headers, status) in [
         (&["Host: localhost:1", GUEST][..], 200),
         (&["Host: [::1]:1", "Origin: http://[::1]:1", GUEST], 200),
-        (&["Host: localhost"], 401),
-        (&["Host: localhost", "Authorization: Basic Z3Vlc3Q6"], 401),
+        (&[HOST], 401),
+        (&[HOST, "Authorization: Basic Z3Vlc3Q6"], 401),
         (&["Host: localhost.example", GUEST], 403),
         (&[GUEST], 403),
-        (&["Host: localhost", "Origin: http://site.example", GUEST], 403),
-        (&["Host: localhost", "Origin: null", GUEST], 403),
+        (&[HOST, "Origin: http://site.example", GUEST], 403),
+        (&[HOST, "Origin: null", GUEST], 403),
     ] {
-        assert_eq!(request(&broker, "/api/overview", headers).0, status, "{headers:?}");
+        assert_eq!(call(&broker, "GET /api/overview", headers, "").status, status, "{headers:?}");
     }
     for path in ["/api/topics/t", "/api/groups/g", "/api/other"] {
         assert_eq!(get(&broker, path)["error"], "not_found");
@@ -54,7 +66,7 @@ fn headers_that_do_not_end_are_refused_at_64_kib() {
     socket.write_all(&head).unwrap();
     socket.read_exact(&mut status).unwrap();
     assert_eq!(&status, b"HTTP/1.1 431");
-    assert_eq!(request(&broker, "/healthz", &[&format!("Cookie: {}", "a".repeat(60 << 10))]).0, 200);
+    assert_eq!(call(&broker, "GET /healthz", &[&format!("Cookie: {}", "a".repeat(60 << 10))], "").status, 200);
 }
 
 #[test]
@@ -87,6 +99,7 @@ fn lag_counts_from_the_commit_or_the_log_start_and_has_the_first_unread_records_
     let found = ["a/*", "or?ers", "order", "a.b*"]
         .map(|glob| get(&broker, &format!("/api/lag?glob={glob}")).as_array().unwrap().len());
     assert_eq!(found, [1, 1, 0, 0]);
+    assert_eq!(get(&broker, &format!("/api/lag?glob={}", "a".repeat(1025)))["error"], "bad_request");
     assert_eq!(get(&broker, "/api/groups")[0]["lag"], 4);
     assert_eq!(get(&broker, "/api/groups/a%2Fb%20c")["members"][0]["partitions"], 4);
     assert_eq!(get(&broker, "/api/topics")[0]["records"], 18);

@@ -6,25 +6,20 @@ use std::net::TcpStream;
 use serde_json::{Value, json};
 
 use crate::harness::{Broker, PATIENCE};
-use crate::http::{GUEST, get};
+use crate::http::{GUEST, HOST, Reply, call, get};
 
 const NONE: Value = Value::Null;
 
-/// Takes a method and a path below `/api`. Returns the status and the whole reply.
-pub fn send(broker: &Broker, request: &str, body: &str) -> (u16, String) {
-    let (mut socket, mut reply) = (TcpStream::connect(broker.addresses.http).unwrap(), String::new());
-    let (request, length) = (request.replacen(' ', " /api", 1), body.len());
-    let text = format!("{request} HTTP/1.0\r\nHost: localhost\r\n{GUEST}\r\nContent-Length: {length}\r\n\r\n{body}");
-    socket.write_all(text.as_bytes()).unwrap();
-    socket.read_to_string(&mut reply).unwrap();
-    (reply[9..12].parse().unwrap(), reply)
+/// Takes a method and a path below `/api`.
+pub fn send(broker: &Broker, request: &str, body: &str) -> Reply {
+    call(broker, &request.replacen(' ', " /api", 1), &[HOST, GUEST], body)
 }
 
 #[track_caller]
 pub fn expect<const N: usize>(broker: &Broker, steps: [(&str, Value, u16); N]) {
     for (request, body, status) in steps {
         let reply = send(broker, request, &if body.is_null() { String::new() } else { body.to_string() });
-        assert_eq!(reply.0, status, "{request} {body}: {}", reply.1);
+        assert_eq!(reply.status, status, "{request} {body}: {}", reply.body);
     }
 }
 
@@ -84,8 +79,8 @@ fn a_body_that_cannot_be_honoured_is_refused_and_changes_nothing() {
     ] {
         expect(&broker, [("PUT /queues/%2F/q", body, 400)]);
     }
-    assert_eq!(send(&broker, "PUT /queues/%2F/q", "{").0, 400);
-    assert_eq!(send(&broker, "PUT /queues/%2F/q", "\u{feff}{\"arguments\": []}\r\n").0, 201);
+    assert_eq!(send(&broker, "PUT /queues/%2F/q", "{").status, 400);
+    assert_eq!(send(&broker, "PUT /queues/%2F/q", "\u{feff}{\"arguments\": []}\r\n").status, 201);
 }
 
 #[test]
@@ -109,8 +104,8 @@ fn a_binding_is_found_again_by_its_properties_key() {
     assert_eq!(column(&broker, "/api/exchanges/%2F/amq.default/bindings/source", "routing_key"), json!(["q"]));
     assert_eq!(column(&broker, "/api/exchanges/%2F/x/bindings/destination", "source"), json!(["amq.topic"]));
 
-    let (_, reply) = send(&broker, "POST /bindings/%2F/e/x/q/q", r#"{"routing_key": "a.#", "arguments": {"b": 1}}"#);
-    let location = reply.lines().find_map(|line| line.strip_prefix("location: ")).unwrap();
+    let reply = send(&broker, "POST /bindings/%2F/e/x/q/q", r#"{"routing_key": "a.#", "arguments": {"b": 1}}"#);
+    let location = reply.head.lines().find_map(|line| line.strip_prefix("location: ")).unwrap();
     assert_eq!(get(&broker, &format!("/api/bindings/%2F/e/x/q/{location}"))["arguments"], json!({ "b": 1 }));
     expect(
         &broker,
@@ -144,6 +139,20 @@ fn lists_are_filtered_sorted_and_paged() {
     assert_eq!(get(&broker, "/api/queues?name=none&page=1")["items"], json!([]));
     for query in ["page=0", "page=2", "page=1&page_size=0", "page=x", "name=(&use_regex=true"] {
         expect(&broker, [(&format!("GET /queues?{query}"), NONE, 400)]);
+    }
+    for (length, status) in [(1024, 200), (1025, 400)] {
+        expect(&broker, [(&format!("GET /queues?use_regex=true&name={}", "a".repeat(length)), NONE, status)]);
+    }
+}
+
+#[test]
+fn only_bindings_and_policies_come_without_pages_whatever_a_virtual_host_is_called() {
+    let broker = Broker::start();
+    expect(&broker, [("PUT /vhosts/policies", NONE, 201), ("PUT /queues/policies/q", NONE, 201)]);
+    assert_eq!(get(&broker, "/api/queues/policies?page=1")["item_count"], 1);
+    for list in ["bindings", "queues/policies/q/bindings", "exchanges/policies/amq.default/bindings/source"] {
+        assert_eq!(column(&broker, &format!("/api/{list}?page=1"), "destination"), json!(["q"]));
+        assert_eq!(get(&broker, &format!("/api/{list}?page=1&pagination=true"))["item_count"], 1);
     }
 }
 

@@ -51,7 +51,8 @@ impl<S: Sync> FromRequestParts<S> for View {
         let Query(mut asked) =
             Query::<Parameters>::try_from_uri(&parts.uri).map_err(|cause| Refusal::bad(cause.body_text()))?;
         // RabbitMQ gives these whole and bare whatever is asked, and its clients rely on that.
-        if !asked.pagination && parts.uri.path().split('/').any(|segment| matches!(segment, "bindings" | "policies")) {
+        let segments = Vec::from_iter(parts.uri.path().split('/').skip(2));
+        if !asked.pagination && matches!(segments[..], ["bindings" | "policies", ..] | [_, _, _, "bindings", ..]) {
             asked.page = None;
         }
         let filter = pattern::anywhere(&asked.name, asked.use_regex);

@@ -94,8 +94,10 @@ pub fn of_topic(policy: &TopicPolicy, topic: &Topic) -> impl Iterator<Item = Des
 pub fn of_broker(call: &Call) -> Vec<DescribeConfigsResourceResult> {
     let settings = call.engine.settings();
     let (policy, groups) = (&settings.topics, &settings.groups);
+    let sasl = if call.engine.catalog().users.is_empty() { "" } else { "SASL_" };
+    let transport = if call.seat.connection.is_encrypted { "SSL" } else { "PLAINTEXT" };
     let own = [
-        ("advertised.listeners", text(format!("PLAINTEXT://{}", call.advertised)), LIST),
+        ("advertised.listeners", text(format!("{sasl}{transport}://{}", call.advertised)), LIST),
         ("auto.create.topics.enable", text(policy.auto_create), BOOLEAN),
         ("broker.id", text(NODE.0), INT),
         ("default.replication.factor", text(1), INT),

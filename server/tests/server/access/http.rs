@@ -1,8 +1,6 @@
 //! What each HTTP path takes.
 
 use std::collections::BTreeSet;
-use std::io::{Read, Write};
-use std::net::TcpStream;
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
@@ -10,6 +8,7 @@ use millrun_engine::access::{Kind, Role};
 
 use super::{ADMIN, PASSWORD, grant};
 use crate::harness::Broker;
+use crate::http::{HOST, call};
 use crate::requests::batch;
 
 const METHODS: [&str; 5] = ["GET", "PUT", "POST", "PATCH", "DELETE"];
@@ -17,13 +16,9 @@ const METHODS: [&str; 5] = ["GET", "PUT", "POST", "PATCH", "DELETE"];
 impl Broker {
     /// The status and the body. An empty name gives no login.
     pub(super) fn ask(&self, (user, password): (&str, &str), request: &str, body: &str) -> (u16, String) {
-        let (mut socket, mut reply) = (TcpStream::connect(self.addresses.http).unwrap(), String::new());
-        let login = format!("Authorization: Basic {}\r\n", BASE64_STANDARD.encode(format!("{user}:{password}")));
-        let (login, length) = (if user.is_empty() { "" } else { &login }, body.len());
-        let text = format!("{request} HTTP/1.0\r\nHost: localhost\r\n{login}Content-Length: {length}\r\n\r\n{body}");
-        socket.write_all(text.as_bytes()).unwrap();
-        socket.read_to_string(&mut reply).unwrap();
-        (reply[9..12].parse().unwrap(), reply.split_once("\r\n\r\n").unwrap().1.into())
+        let login = format!("Authorization: Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")));
+        let reply = call(self, request, &[HOST, &login][..if user.is_empty() { 1 } else { 2 }], body);
+        (reply.status, reply.body)
     }
 
     pub(super) fn declare(&self, path: &str, body: &str) {

@@ -3,12 +3,12 @@
 use kafka_protocol::ResponseError::{self, *};
 use kafka_protocol::messages::*;
 use millrun_engine::access::{Kind, Role};
-use millrun_engine::batch::{Builder, Producer};
 use millrun_server::kafka::APIS;
 
 use super::ADMIN;
 use crate::harness::{Broker, Client};
 use crate::requests::{BROKER, TOPIC, Topic, batch, creatable, join_request, resource, text};
+use crate::transactions::client::{Protocol, Writer, init_request};
 
 const REFUSALS: [ResponseError; 4] = [
     TopicAuthorizationFailed,
@@ -180,21 +180,14 @@ fn describe_configs(client: &mut Client, kind: i8, name: &str) -> i16 {
 }
 
 fn init(client: &mut Client, id: &str) -> InitProducerIdResponse {
-    let request = InitProducerIdRequest::default().with_transactional_id(Some(text(id)));
-    client.call(5, &request.with_transaction_timeout_ms(60_000))
+    client.call(5, &init_request(id, 60_000))
 }
 
 fn produce_in_transaction(client: &mut Client, topic: &Topic) -> i16 {
-    let (owner, mut builder) = (init(client, "x"), Builder::default());
-    builder.push(1000, None, Some(b"a"), &[]);
-    let batch = builder.finish_transactional(Producer {
-        id: owner.producer_id.0.max(0),
-        epoch: owner.producer_epoch.max(0),
-        sequence: 0,
-    });
-    let request =
-        topic.produce(0, &[batch.header().as_bytes(), batch.body()].concat()).with_transactional_id(Some(text("x")));
-    client.call(12, &request).responses[0].partition_responses[0].error_code
+    let owner = init(client, "x");
+    let (id, epoch) = (owner.producer_id.0.max(0), owner.producer_epoch.max(0));
+    let mut writer = Writer { name: text("x"), protocol: Protocol::Kip890, id, epoch, sequences: [0; 4] };
+    writer.write_again(client, topic, 0, "a").map_or_else(|error| error.code(), |_| 0)
 }
 
 #[test]
@@ -303,4 +296,16 @@ fn a_commit_keeps_the_offsets_of_the_topics_that_are_allowed() {
     assert_eq!(codes, [TopicAuthorizationFailed.code(), UnknownTopicOrPartition.code(), 0]);
     let kept = admin.call(7, &OffsetFetchRequest::default().with_group_id(text("g")).with_topics(None)).topics;
     assert_eq!(Vec::from_iter(kept.into_iter().map(|topic| topic.name)), [own.name]);
+}
+
+#[test]
+fn the_advertised_listener_says_whether_it_takes_a_login() {
+    let (open, closed) = (Broker::start(), Broker::with_admin());
+    for (broker, mut client, scheme) in
+        [(&open, open.client(), "PLAINTEXT"), (&closed, closed.client_as(ADMIN), "SASL_PLAINTEXT")]
+    {
+        let asked = resource(BROKER, "1").with_configuration_keys(Some(vec![text("advertised.listeners")]));
+        let found = &client.call(4, &DescribeConfigsRequest::default().with_resources(vec![asked])).results[0];
+        assert_eq!(found.configs[0].value, Some(text(&format!("{scheme}://{}", broker.addresses.kafka))));
+    }
 }

@@ -1,6 +1,6 @@
 //! Transactions, in the explicit protocol and in KIP-890's.
 
-mod client;
+pub mod client;
 mod ending;
 mod offsets;
 mod reading;

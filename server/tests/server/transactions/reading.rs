@@ -1,14 +1,15 @@
-//! What Fetch and ListOffsets show at each isolation level, and what browsing shows.
+//! What Fetch and ListOffsets show at each isolation level, and what browsing and listing show.
 
-use kafka_protocol::messages::FetchRequest;
+use kafka_protocol::ResponseError::InvalidRegularExpression;
 use kafka_protocol::messages::fetch_response::PartitionData;
+use kafka_protocol::messages::{FetchRequest, ListTransactionsRequest};
 use millrun_engine::batch::Outcome::{Abort, Commit};
 use millrun_engine::batch::batches;
 
 use super::client::Protocol::{Explicit, Kip890};
-use super::client::{BOTH, Writer, committed_values, scene};
+use super::client::{BOTH, Writer, answer, committed_values, scene};
 use crate::harness::Client;
-use crate::requests::{Topic, batch, values};
+use crate::requests::{Topic, batch, text, values};
 
 /// Each one's producer and first offset.
 fn aborted(partition: &PartitionData) -> Vec<(i64, i64)> {
@@ -150,4 +151,21 @@ fn browsing_shows_committed_records_only() {
     writer.end(&mut client, Abort).unwrap();
     client.append(&topic, 0, &batch("last"));
     assert_eq!(browse("count=20"), ("committed behind last".into(), [8, 8]));
+}
+
+#[test]
+fn a_listing_takes_a_short_expression_that_matches_whole_ids() {
+    let (_broker, mut client, ..) = scene(Kip890);
+    let [longest, too_long] = [1024, 1025].map(|length| format!("x|{}", "y".repeat(length - 2)));
+    for (pattern, expected) in [
+        (&*longest, Ok(1)),
+        (".y?", Ok(1)),
+        ("y?", Ok(0)),
+        (&too_long, Err(InvalidRegularExpression)),
+        ("x)|(y", Err(InvalidRegularExpression)),
+    ] {
+        let listed =
+            client.call(2, &ListTransactionsRequest::default().with_transactional_id_pattern(Some(text(pattern))));
+        assert_eq!(answer(listed.error_code).map(|()| listed.transaction_states.len()), expected, "{pattern}");
+    }
 }
