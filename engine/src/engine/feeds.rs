@@ -11,10 +11,7 @@ use crate::shard::Shard;
 impl Engine {
     /// Where every feed stands, in order of virtual host and exchange.
     pub async fn feeds(&self) -> Result<Vec<FeedStatus>, Stopped> {
-        let mut parts = Vec::new();
-        for shard in 0..self.shards() {
-            parts.extend(self.on(shard, async |shard| shard.feed_statuses()).await?);
-        }
+        let mut parts = Vec::from_iter(self.on_all(async |shard| shard.feed_statuses()).await?.into_iter().flatten());
         parts.sort_by_key(|part| (part.feed.vhost.clone(), part.feed.exchange.clone(), part.feed.id));
         parts.dedup_by(|part, whole| {
             let is_same = part.feed.id == whole.feed.id;

@@ -1,4 +1,4 @@
-//! The engine's calls for transactions. [`crate::txn`] has the rules.
+//! The handle's calls for transactions. [`crate::txn`] has the rules.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -80,11 +80,7 @@ impl Engine {
 
     /// Those of `ids` that exist, or all that do, in order.
     pub async fn describe_transactions(&self, ids: Option<Arc<[Name]>>) -> Result<Vec<Description>, Stopped> {
-        let mut found = Vec::new();
-        for index in 0..self.shards() {
-            let ids = ids.clone();
-            found.extend(self.on(index, async move |shard| shard.describe_transactions(ids.as_deref())).await?);
-        }
+        let mut found = self.on_all(async move |shard| shard.describe_transactions(ids.as_deref())).await?.concat();
         found.sort_unstable_by(|a, b| a.id.cmp(&b.id));
         Ok(found)
     }

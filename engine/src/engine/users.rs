@@ -10,7 +10,7 @@ impl Engine {
     /// Makes a change durably.
     pub async fn change_user(&self, name: String, change: UserChange) -> Result<Result<(), UserError>, Stopped> {
         let engine = self.clone();
-        self.on(self.0.shared.owner(CATALOG_LOG), move |shard| shard.change_user(engine, name, change)).await?
+        self.on(self.owner(CATALOG_LOG), move |shard| shard.change_user(engine, name, change)).await?
     }
 
     /// Is told of each change to the users, once the catalog shows it.

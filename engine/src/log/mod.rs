@@ -27,10 +27,11 @@ pub(crate) use tail::Tail;
 pub use transactions::{Aborted, Aborts, Transactions};
 pub use walk::{Source, Walk};
 
-use crate::batch::{Header, Marker, Producer, Valid};
+use crate::batch::{Header, Marker, Owner, Producer, Valid};
 use crate::catalog::TopicConfig;
 use crate::disk::block_floor;
 use crate::routing::QueueId;
+use crate::txn::Joining;
 
 /// Never reused, so nothing left of a deleted log can be taken for a new one's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -196,8 +197,21 @@ impl Log {
         self.segments.range_mut(first..).filter_map(|Segment { summary, open }| Some((&*summary, open.as_deref_mut()?)))
     }
 
-    /// Returns the batch's base offset, which for a repeated batch is the one that it already has.
-    pub fn append(&mut self, batch: Valid, now_ms: i64) -> Result<u64, AppendError> {
+    /// Takes a producer's batch, which must be in the owner's transaction or, without one, in none.
+    /// Returns its base offset, which for a repeated batch is the one that it already has.
+    pub fn append(
+        &mut self,
+        batch: Valid,
+        transaction: Option<(Owner, Joining)>,
+        now_ms: i64,
+    ) -> Result<u64, AppendError> {
+        let (owner, joining) = transaction.unzip();
+        if batch.header.owner() != owner {
+            return Err(AppendError::OutsideTransaction);
+        }
+        if joining == Some(Joining::Implied) {
+            self.producers.check_start(&batch.header, &self.transactions)?;
+        }
         if batch.header.size() as u64 > self.config.segment_bytes {
             return Err(AppendError::ExceedsSegment);
         }
@@ -222,7 +236,8 @@ impl Log {
         Some(header.size() as u64)
     }
 
-    fn push(&mut self, mut batch: Valid, now_ms: i64) -> Header {
+    /// Takes a batch that the engine has made, unchecked. Returns its header, placed.
+    pub fn push(&mut self, mut batch: Valid, now_ms: i64) -> Header {
         let active = self.active();
         if active.size + batch.header.size() as u64 > self.config.segment_bytes
             || now_ms - active.first_append_ms > self.config.roll_ms(self.id)

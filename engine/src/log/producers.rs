@@ -12,7 +12,7 @@ use crate::batch::{Header, Owner};
 const BATCHES_REMEMBERED: usize = 5;
 const IDLE_MS_MAX: i64 = 24 * 3_600_000;
 /// Past this, the half that has been silent longest is forgotten early.
-pub const PRODUCERS_MAX: usize = 100_000;
+const PRODUCERS_MAX: usize = 100_000;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Producers(FxHashMap<i64, Producer>);
@@ -69,7 +69,7 @@ impl Producers {
     }
 
     /// Under KIP-890 each transaction counts from 0, so even an unknown producer's first batch cannot be overtaken.
-    pub fn check_start(&self, header: &Header, transactions: &Transactions) -> Result<(), AppendError> {
+    pub(super) fn check_start(&self, header: &Header, transactions: &Transactions) -> Result<(), AppendError> {
         let is_unknown = |id| !self.0.contains_key(&id) && transactions.open_since(id).is_none();
         match header.producer() {
             Some(batch) if batch.sequence != 0 && is_unknown(batch.id) => Err(AppendError::OutOfOrder { expected: 0 }),

@@ -96,19 +96,13 @@ struct Commit {
 
 impl Shard {
     /// Appends to topics' logs. The batches are not durable, nor visible, until the next commit has finished.
-    /// They must all be in the owner's transaction or, without one, in none.
     pub fn append_many(
         &self,
         batches: Vec<(LogId, Valid)>,
         transaction: Option<(Owner, Joining)>,
     ) -> Vec<Result<crate::Appended, AppendError>> {
         let now_ms = self.shared.clock.wall();
-        let (owner, joining) = transaction.unzip();
-        let append = |(log, batch): (LogId, Valid)| match batch.header.owner() == owner {
-            true => self.append(log, batch, joining, now_ms),
-            false => Err(AppendError::OutsideTransaction),
-        };
-        let outcomes = batches.into_iter().map(append).collect();
+        let outcomes = batches.into_iter().map(|(log, batch)| self.append(log, batch, transaction, now_ms)).collect();
         self.throttle();
         outcomes
     }
@@ -117,20 +111,16 @@ impl Shard {
         &self,
         log: LogId,
         batch: Valid,
-        joining: Option<Joining>,
+        transaction: Option<(Owner, Joining)>,
         now_ms: i64,
     ) -> Result<crate::Appended, AppendError> {
         let slot = self.slot(log).ok_or(AppendError::Unknown)?;
         if slot.damaged.is_some() {
             return Err(AppendError::Damaged);
         }
-        if joining == Some(Joining::Implied) {
-            let log = slot.log.borrow();
-            log.producers.check_start(&batch.header, &log.transactions)?;
-        }
         let size = batch.header.size() as u64;
         self.spend_space(size)?;
-        let offset = slot.log.borrow_mut().append(batch, now_ms)?;
+        let offset = slot.log.borrow_mut().append(batch, transaction, now_ms)?;
         self.enlist(&slot);
         self.commits.waiting_bytes.update(|bytes| bytes + size);
         Ok(crate::Appended { offset, start: slot.log.borrow().bounds.start })

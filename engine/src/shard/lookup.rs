@@ -47,38 +47,24 @@ impl Shard {
         Ok(log.producers.describe(&log.transactions))
     }
 
-    pub async fn seek_within(
-        &self,
-        log: LogId,
-        seek: Seek,
-        isolation: Isolation,
-    ) -> Result<Option<Located>, ReadError> {
-        let found = self.seek(log, seek).await?;
-        let limit = self.readable(log)?.log.borrow().limit(isolation);
-        Ok(match seek {
-            Seek::Start => found,
-            Seek::End => Some(Located { offset: limit, timestamp: -1 }),
-            _ => found.filter(|found| found.offset < limit),
-        })
-    }
-
-    pub async fn seek(&self, log: LogId, seek: Seek) -> Result<Option<Located>, ReadError> {
+    pub async fn seek(&self, log: LogId, seek: Seek, isolation: Isolation) -> Result<Option<Located>, ReadError> {
         let slot = self.readable(log)?;
-        let bounds = slot.log.borrow().bounds;
-        match seek {
-            Seek::Start => Ok(Some(Located { offset: bounds.start, timestamp: -1 })),
-            Seek::End => Ok(Some(Located { offset: bounds.end, timestamp: -1 })),
-            Seek::Time(timestamp) => self.first_from(&slot, 0, timestamp).await,
-            Seek::Offset(offset) => self.first_from(&slot, offset, i64::MIN).await,
+        let limit = || slot.log.borrow().limit(isolation);
+        let found = match seek {
+            Seek::Start => return Ok(Some(Located { offset: slot.log.borrow().bounds.start, timestamp: -1 })),
+            Seek::End => return Ok(Some(Located { offset: limit(), timestamp: -1 })),
+            Seek::Time(timestamp) => self.first_from(&slot, 0, timestamp).await?,
+            Seek::Offset(offset) => self.first_from(&slot, offset, i64::MIN).await?,
             Seek::Newest => {
                 let newest = slot.log.borrow().segments.iter().map(|segment| segment.summary.max_timestamp).max();
                 self.committed().await.map_err(Error::from)?;
                 match self.first_from(&slot, 0, newest.unwrap_or(0)).await? {
-                    Some(found) => Ok(Some(found)),
-                    None => self.bisect_newest(&slot, newest.unwrap_or(0)).await,
+                    None => self.bisect_newest(&slot, newest.unwrap_or(0)).await?,
+                    found => found,
                 }
             }
-        }
+        };
+        Ok(found.filter(|found| found.offset < limit()))
     }
 
     /// For when the newest record has been trimmed from the first segment, whose summary still counts it.
@@ -111,10 +97,8 @@ impl Shard {
             if let Ok(mark) = self.with_index(slot, &segment, |index| index.before_time(&segment, timestamp)).await {
                 offset = offset.max(mark.offset);
             }
-            let bytes = match self
-                .read(slot, offset, if timestamp == i64::MIN { 0 } else { STRIDE_BYTES }, Isolation::Uncommitted)
-                .await
-            {
+            let max_bytes = if timestamp == i64::MIN { 0 } else { STRIDE_BYTES };
+            let bytes = match self.read(slot, offset, max_bytes, Isolation::Uncommitted).await {
                 Err(ReadError::OutOfRange(bounds)) if offset < bounds.start => continue,
                 Err(ReadError::OutOfRange(_)) => return Ok(None),
                 fetched => fetched?.into_bytes(),

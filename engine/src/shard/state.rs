@@ -82,7 +82,7 @@ impl StateLog {
         if !batch.is_empty() {
             let size = batch.size() as u64;
             self.bytes.update(|bytes| bytes + size);
-            self.slot.log.borrow_mut().append(batch.finish_valid(), now_ms).expect("an internal log takes any batch");
+            self.slot.log.borrow_mut().push(batch.finish_valid(), now_ms);
             shard.enlist_lazily(&self.slot, size);
         }
     }

@@ -141,7 +141,8 @@ async fn lookups_by_time(life: &Life, log: LogId, bounds: Bounds, stored: &[Sent
         return Ok(());
     };
     for (seek, time) in [(Seek::Time(middle), middle), (Seek::Newest, newest)] {
-        let found = life.engine.seek(vec![(log, seek)]).await.map_err(text)?.remove(0).map_err(describe)?;
+        let found = life.engine.seek(vec![(log, seek)], Isolation::Uncommitted).await.map_err(text)?.remove(0);
+        let found = found.map_err(describe)?;
         let (found, expected) =
             (found.map(|at| (at.offset, at.timestamp)), times.iter().copied().find(|(_, at)| *at >= time));
         if found != expected

@@ -77,7 +77,7 @@ pub(super) async fn list_offsets(call: &Call, request: ListOffsetsRequest) -> Li
         Ok((log, seek_for(asked.timestamp, call.version)?))
     });
     let isolation = isolation(request.isolation_level);
-    let mut next = ask_logs(seeks.collect(), async |seeks| call.engine.seek_within(seeks, isolation).await).await;
+    let mut next = ask_logs(seeks.collect(), async |seeks| call.engine.seek(seeks, isolation).await).await;
 
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().map(|asked| {

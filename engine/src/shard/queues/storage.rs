@@ -12,7 +12,7 @@ use super::Host;
 use crate::Error;
 use crate::batch::{Builder, Records, batches};
 use crate::catalog::TopicConfig;
-use crate::log::Log;
+use crate::log::{Isolation, Log};
 use crate::message::{Message, Parts};
 use crate::queue::{BATCH_BYTES, Place, Refusal, Share, Stored};
 use crate::shard::{ReadError, Shard, Slot};
@@ -133,7 +133,7 @@ impl Shard {
         if log.active().size >= (2 * log.ledger.bytes).clamp(least, 64 * least) {
             log.roll();
         }
-        let offset = log.append(batch, now_ms).expect("a queue's log takes any batch");
+        let offset = log.push(batch, now_ms).base_offset();
         let note = log.ledger.next_note(log.ledger.bytes + body_bytes);
         log.note(&note);
         drop(log);
@@ -195,7 +195,7 @@ impl Shard {
                 &slot,
                 place.offset,
                 if host.state.borrow().reads_ahead(place) { self.read_ahead_bytes() as u64 } else { 0 },
-                crate::log::Isolation::Uncommitted,
+                Isolation::Uncommitted,
             )
             .await
         };
@@ -233,7 +233,7 @@ impl Shard {
             let entered_ms = match known {
                 Some(entered_ms) => Some(entered_ms),
                 None => self
-                    .seek(host.id.log(head.level), crate::Seek::Offset(head.offset))
+                    .seek(host.id.log(head.level), crate::Seek::Offset(head.offset), Isolation::Uncommitted)
                     .await
                     .ok()
                     .flatten()

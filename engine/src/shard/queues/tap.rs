@@ -169,8 +169,8 @@ impl Shard {
             StreamStart::Last => self.last_record(first, status.stable).await?.unwrap_or(status.stable),
             StreamStart::Offset(offset) => offset,
             StreamStart::Time(ms) => {
-                let found = self.engine().seek(vec![(log, Seek::Time(ms))]).await?.remove(0).map_err(unreadable)?;
-                found.map_or(bounds.end, |found| found.offset)
+                let mut found = self.engine().seek(vec![(log, Seek::Time(ms))], Isolation::Uncommitted).await?;
+                found.remove(0).map_err(unreadable)?.map_or(bounds.end, |found| found.offset)
             }
         };
         Ok(Cursor { offset: offset.clamp(bounds.start, bounds.end), ..first })

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use millrun_engine::group::Name;
-use millrun_engine::log::{Bounds, LogId};
+use millrun_engine::log::{Bounds, Isolation, LogId};
 use millrun_engine::{Seek, Stopped};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -51,7 +51,7 @@ impl Site {
     pub(in crate::http) async fn ages(&self, wanted: FxHashSet<(LogId, u64)>) -> Result<Ages, Stopped> {
         let seeks = wanted.iter().map(|&(log, offset)| (log, Seek::Offset(offset))).collect();
         let _turn = self.disk_turn.lock().await;
-        let (found, now_ms) = (self.engine().seek(seeks).await?, self.engine().clock().wall());
+        let (found, now_ms) = (self.engine().seek(seeks, Isolation::Uncommitted).await?, self.engine().clock().wall());
         let timestamps = wanted.into_iter().zip(found).filter_map(|(at, found)| Some((at, found.ok()??.timestamp)));
         Ok(timestamps.filter_map(|(at, timestamp)| Some((at, age_seconds(timestamp, now_ms)?))).collect())
     }
