@@ -9,7 +9,7 @@ use crate::disk::{self, Access, Durability, File, Volume};
 use crate::log::{LogId, SegmentId};
 use crate::{Error, sealed};
 
-pub const FORMAT: u32 = 1;
+const FORMAT: u32 = 1;
 const MAGIC: &[u8; 8] = b"MILLRUN\0";
 
 /// One start of the broker. Replacing the manifest retires every journal of the run before, in one step.
@@ -54,6 +54,11 @@ impl Directory {
 
     pub fn logs(&self) -> PathBuf {
         self.0.join("logs")
+    }
+
+    /// The logs that have a directory.
+    pub(crate) fn list_logs(&self, volume: &Volume) -> disk::Result<Vec<LogId>> {
+        Ok(volume.list(&self.logs())?.iter().filter_map(|name| name.parse().ok().map(LogId)).collect())
     }
 
     pub fn log(&self, log: LogId) -> PathBuf {

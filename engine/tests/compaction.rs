@@ -1,5 +1,7 @@
 //! Compaction, through the real engine on a simulated machine. `MILLRUN_SEEDS` sets how many seeds the last test tries.
 
+mod common;
+
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -11,7 +13,8 @@ use millrun_engine::disk::sim::Machine;
 use millrun_engine::log::{AppendError, Bounds, Isolation, LogId};
 use millrun_engine::{Engine, Settings, Tuning, Want};
 
-const EPOCH_MS: i64 = 1_800_000_000_000;
+use crate::common::{EPOCH_MS, bounds, bytes_of, create, pass_seconds, simulate};
+
 const ROLLS: (&str, &str) = ("max.compaction.lag.ms", "1000");
 
 /// A key and a value.
@@ -23,16 +26,6 @@ fn put(key: usize, value: impl Into<Vec<u8>>) -> Pair {
 
 fn tombstone(key: usize) -> Pair {
     (put(key, "").0, None)
-}
-
-async fn pass_seconds(seconds: u64) {
-    tokio::time::sleep(Duration::from_secs(seconds)).await;
-}
-
-/// Runs until `life` ends, and then drops every task, as a crash does.
-fn live<T>(life: impl Future<Output = T>) -> T {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-    tokio::task::LocalSet::new().block_on(&runtime, life)
 }
 
 fn settings() -> Settings {
@@ -64,11 +57,7 @@ impl Topic {
     async fn open(machine: &Machine, settings: Settings, now_ms: i64, configs: &[(&str, &str)]) -> Option<Self> {
         let engine = Engine::simulate(settings, machine, Clock::starting_at(now_ms), now_ms as u64).await.ok()?;
         let usual = [("cleanup.policy", "compact"), ("internal.segment.bytes", "10000")];
-        let overrides = usual.iter().chain(configs).map(|&(name, value)| (name.into(), value.into())).collect();
-        engine
-            .change_topics(vec![Change::Create { name: "t".into(), partitions: None, overrides }], false)
-            .await
-            .ok()?;
+        engine.change_topics(vec![create("t", 1, usual.iter().chain(configs))], false).await.ok()?;
         let (id, log) = engine.catalog().topics().next().map(|topic| (topic.id, topic.logs[0])).unwrap();
         Some(Self { engine, machine: machine.clone(), id, log })
     }
@@ -102,7 +91,7 @@ impl Topic {
     }
 
     async fn bounds(&self) -> Bounds {
-        self.engine.status(vec![self.log]).await.unwrap().remove(0).unwrap().bounds
+        bounds(&self.engine, self.log).await
     }
 
     /// Reads as a client does, going on from the end of the last batch. `None` if a read fails.
@@ -141,7 +130,7 @@ impl Topic {
 
 #[test]
 fn the_last_value_of_each_key_stays_and_small_segments_become_one() {
-    live(async {
+    simulate(async {
         let topic = Topic::new(&[ROLLS]).await;
         topic.send_large((0..60).map(|n| n % 3)).await;
         pass_seconds(5).await;
@@ -153,7 +142,7 @@ fn the_last_value_of_each_key_stays_and_small_segments_become_one() {
 
 #[test]
 fn segments_that_would_not_change_are_not_rewritten_and_an_idle_log_costs_no_writes() {
-    live(async {
+    simulate(async {
         let topic = Topic::new(&[]).await;
         topic.send_large(0..30).await;
         pass_seconds(20).await;
@@ -167,14 +156,14 @@ fn segments_that_would_not_change_are_not_rewritten_and_an_idle_log_costs_no_wri
 #[test]
 fn a_tombstone_outlives_its_value_by_delete_retention_even_across_a_restart() {
     let (machine, configs) = (Machine::new(1), [ROLLS, ("delete.retention.ms", "60000")]);
-    live(async {
+    simulate(async {
         let topic = Topic::open(&machine, settings(), EPOCH_MS, &configs).await.unwrap();
         topic.send(&[put(1, "a"), put(2, "b"), tombstone(2)]).await;
         pass_seconds(5).await;
         assert_eq!(topic.offsets().await, [0, 2]);
     });
     machine.restart();
-    live(async {
+    simulate(async {
         let topic = Topic::open(&machine, settings(), EPOCH_MS + 55_000, &configs).await.unwrap();
         pass_seconds(4).await;
         assert_eq!(topic.offsets().await, [0, 2]);
@@ -185,7 +174,7 @@ fn a_tombstone_outlives_its_value_by_delete_retention_even_across_a_restart() {
 
 #[test]
 fn records_younger_than_the_least_lag_stay() {
-    live(async {
+    simulate(async {
         let topic = Topic::new(&[("min.compaction.lag.ms", "30000")]).await;
         topic.send_large([7; 19]).await;
         pass_seconds(25).await;
@@ -197,7 +186,7 @@ fn records_younger_than_the_least_lag_stay() {
 
 #[test]
 fn a_log_waits_until_it_is_dirty_enough_or_the_greatest_lag_has_passed() {
-    live(async {
+    simulate(async {
         let topic = Topic::new(&[("max.compaction.lag.ms", "60000"), ("min.cleanable.dirty.ratio", "1")]).await;
         topic.send_large(0..36).await;
         topic.send_large([99]).await;
@@ -213,7 +202,7 @@ fn a_log_waits_until_it_is_dirty_enough_or_the_greatest_lag_has_passed() {
 
 #[test]
 fn a_topic_switched_to_compact_loses_its_keyless_records() {
-    live(async {
+    simulate(async {
         let topic = Topic::new(&[("cleanup.policy", "delete"), ROLLS]).await;
         topic.send(&[put(1, "a"), (None, Some("b".into())), put(1, "c"), (None, None)]).await;
         pass_seconds(5).await;
@@ -226,7 +215,7 @@ fn a_topic_switched_to_compact_loses_its_keyless_records() {
 
 #[test]
 fn retention_takes_a_compacted_log_only_if_its_policy_says_so() {
-    live(async {
+    simulate(async {
         let topic = Topic::new(&[ROLLS, ("retention.ms", "10000")]).await;
         topic.send_large([1, 1, 2]).await;
         pass_seconds(20).await;
@@ -239,7 +228,7 @@ fn retention_takes_a_compacted_log_only_if_its_policy_says_so() {
 
 #[test]
 fn a_damaged_segment_is_left_as_it_is_until_it_is_deleted() {
-    live(async {
+    simulate(async {
         let topic = Topic::new(&[("cleanup.policy", "delete"), ROLLS]).await;
         topic.send_large([1; 20]).await;
         pass_seconds(2).await;
@@ -256,7 +245,7 @@ fn a_damaged_segment_is_left_as_it_is_until_it_is_deleted() {
 
 #[test]
 fn a_failed_write_costs_one_attempt_and_leaves_no_file() {
-    live(async {
+    simulate(async {
         let topic = Topic::new(&[("min.compaction.lag.ms", "20000")]).await;
         topic.send_large([1; 10]).await;
         pass_seconds(18).await;
@@ -273,11 +262,11 @@ fn a_failed_write_costs_one_attempt_and_leaves_no_file() {
 
 #[test]
 fn compaction_frees_a_disk_that_refuses_producers() {
-    live(async {
+    simulate(async {
         let topic = Topic::new(&[("cleanup.policy", "delete")]).await;
         topic.send_large([1; 100]).await;
         pass_seconds(20).await;
-        let used: u64 = topic.machine.files().iter().map(|(_, length)| length).sum();
+        let used = bytes_of(&topic.machine, "");
         topic.machine.set_faults(|faults| faults.capacity_bytes = Some(used + settings().tuning.reserve_bytes - 1));
         pass_seconds(2).await;
         assert_eq!(topic.try_send(&[put(1, "a")], Codec::None).await, Some(Err(AppendError::Full)));
@@ -291,7 +280,7 @@ fn compaction_frees_a_disk_that_refuses_producers() {
 #[test]
 fn a_topic_deleted_while_it_is_compacted_leaves_no_file() {
     for delay_ms in (0..1500).step_by(50) {
-        live(async {
+        simulate(async {
             let topic = Topic::new(&[("cleanup.policy", "delete")]).await;
             topic.send_large((0..40).map(|n| n / 2)).await;
             topic.configure("cleanup.policy", "compact").await;
@@ -364,7 +353,7 @@ fn survive_power_cuts(seed: u64) {
     let configs = [ROLLS, ("delete.retention.ms", "4000"), ("internal.segment.bytes", "6000")];
     for life in 0..5 {
         machine.set_faults(|faults| faults.cut_at_step = Some(dice.u64(..500)));
-        live(async {
+        simulate(async {
             let topic = Topic::open(&machine, settings.clone(), EPOCH_MS + life * 100_000, &configs).await?;
             model.resume(&topic).await?;
             for _ in 0..50 {
@@ -374,7 +363,7 @@ fn survive_power_cuts(seed: u64) {
         });
         if dice.u8(..4) == 0 { machine.restart_process() } else { machine.restart() }
     }
-    live(async {
+    simulate(async {
         let topic = Topic::open(&machine, settings, EPOCH_MS + 1_000_000, &configs).await.unwrap();
         model.resume(&topic).await.unwrap();
         pass_seconds(100).await;

@@ -1,5 +1,7 @@
 //! Retention, damage, a full disk and the bounds on reads, through the real engine on a simulated machine.
 
+mod common;
+
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -9,9 +11,10 @@ use millrun_engine::clock::Clock;
 use millrun_engine::disk::sim::Machine;
 use millrun_engine::disk::{Access, Os, Volume};
 use millrun_engine::log::{AppendError, Isolation, LogId};
-use millrun_engine::{Engine, Error, ReadError, Settings, Tuning, Want};
+use millrun_engine::{Engine, Error, ReadError, Settings, Stopped, Tuning, Want, routing};
 
-const EPOCH_MS: i64 = 1_800_000_000_000;
+use crate::common::{EPOCH_MS, bounds, bytes_of, create, pass_seconds, simulate};
+
 const VALUE_BYTES: usize = 10_000;
 /// Ten batches fit in one of these segments.
 const SMALL_SEGMENTS: (&str, &str) = ("internal.segment.bytes", "105000");
@@ -30,29 +33,15 @@ fn run<T>(machine: &Machine, configs: &[(&str, &str)], life: impl AsyncFnOnce(Ru
     let life = async {
         let engine = Engine::simulate(settings, machine, Clock::starting_at(EPOCH_MS), 1).await.unwrap();
         if engine.catalog().used_logs().is_empty() {
-            let overrides = configs.iter().map(|&(name, value)| (name.into(), value.into())).collect();
-            let create = Change::Create { name: "t".into(), partitions: Some(2), overrides };
-            engine.change_topics(vec![create], false).await.unwrap().remove(0).unwrap();
+            engine.change_topics(vec![create("t", 2, configs)], false).await.unwrap().remove(0).unwrap();
         }
         let logs = engine.catalog().used_logs().map(LogId).collect();
         life(Run { engine, machine: machine.clone(), logs }).await
     };
-    let mut runtime = tokio::runtime::Builder::new_current_thread();
-    let outcome = tokio::task::LocalSet::new()
-        .block_on(&runtime.enable_time().start_paused(true).build().unwrap(), async {
-            tokio::time::timeout(Duration::from_secs(3600), life).await.expect("the engine hung")
-        });
+    let outcome =
+        simulate(async { tokio::time::timeout(Duration::from_secs(3600), life).await.expect("the engine hung") });
     machine.restart_process();
     outcome
-}
-
-async fn wait(seconds: u64) {
-    tokio::time::sleep(Duration::from_secs(seconds)).await;
-}
-
-fn bytes_of(machine: &Machine, extension: &str) -> u64 {
-    let files = machine.files().into_iter();
-    files.filter(|(path, _)| path.to_string_lossy().ends_with(extension)).map(|(_, length)| length).sum()
 }
 
 /// Something else takes every byte that is free.
@@ -85,7 +74,7 @@ impl Run {
     }
 
     async fn offsets(&self, partition: usize) -> std::ops::Range<u64> {
-        let bounds = self.engine.status(vec![self.logs[partition]]).await.unwrap().remove(0).unwrap().bounds;
+        let bounds = bounds(&self.engine, self.logs[partition]).await;
         bounds.start..bounds.end
     }
 }
@@ -95,7 +84,7 @@ fn filled() -> Machine {
     let machine = Machine::new(1);
     run(&machine, &[SMALL_SEGMENTS], async |run| {
         run.send(0, 25).await.and(run.send(1, 25).await).unwrap();
-        wait(40).await;
+        pass_seconds(40).await;
     });
     machine
 }
@@ -105,9 +94,9 @@ fn an_idle_partition_is_emptied_by_time_and_keeps_its_offsets() {
     let machine = Machine::new(1);
     run(&machine, &[SMALL_SEGMENTS, ("retention.ms", "60000")], async |run| {
         run.send(0, 25).await.unwrap();
-        wait(50).await;
+        pass_seconds(50).await;
         assert_eq!(run.offsets(0).await, 0..25);
-        wait(20).await;
+        pass_seconds(20).await;
         assert_eq!(bytes_of(&run.machine, ".log"), 0);
     });
     run(&machine, &[], async |run| {
@@ -120,7 +109,7 @@ fn an_idle_partition_is_emptied_by_time_and_keeps_its_offsets() {
 fn retention_by_size_takes_whole_segments_and_leaves_at_least_the_limit() {
     run(&Machine::new(1), &[SMALL_SEGMENTS, ("retention.bytes", "200000")], async |run| {
         run.send(0, 55).await.unwrap();
-        wait(40).await;
+        pass_seconds(40).await;
         assert_eq!(run.offsets(0).await, 30..55);
         assert!((200_000..300_000).contains(&bytes_of(&run.machine, ".log")));
         assert!(matches!(run.read(0, 29, 1).await, Err(ReadError::OutOfRange(_))));
@@ -165,7 +154,7 @@ fn space_that_an_earlier_run_preallocated_is_given_back() {
     let machine = Machine::new(1);
     run(&machine, &[], async |run| run.send(0, 250).await.unwrap());
     run(&machine, &[], async |run| {
-        wait(5).await;
+        pass_seconds(5).await;
         assert!((2_500_000..2_520_000).contains(&bytes_of(&run.machine, ".log")));
     });
     run(&machine, &[], async |run| assert_eq!(run.read(0, 249, 1).await.unwrap(), [249]));
@@ -175,9 +164,9 @@ fn space_that_an_earlier_run_preallocated_is_given_back() {
 fn deleting_frees_a_disk_that_something_else_has_filled() {
     run(&Machine::new(1), &[SMALL_SEGMENTS], async |run| {
         run.send(0, 300).await.unwrap();
-        wait(2).await;
+        pass_seconds(2).await;
         fill_disk(&run.machine);
-        wait(2).await;
+        pass_seconds(2).await;
         assert_eq!(run.send(0, 1).await, Err(AppendError::Full));
         // More commits than the journal has room for.
         for _ in 0..100 {
@@ -187,7 +176,7 @@ fn deleting_frees_a_disk_that_something_else_has_filled() {
         }
         assert_eq!(run.read(0, 299, 1).await.unwrap(), [299]);
         run.engine.trim(vec![(run.logs[0], None)]).await.unwrap().remove(0).unwrap();
-        wait(5).await;
+        pass_seconds(5).await;
         run.send(0, 1).await.unwrap();
     });
 }
@@ -198,7 +187,7 @@ fn it_starts_on_a_disk_without_one_free_byte() {
     // Too little for either partition to have been written to its segment, so start-up has to.
     run(&machine, &[], async |run| {
         run.send(0, 90).await.and(run.send(1, 12).await).unwrap();
-        wait(2).await;
+        pass_seconds(2).await;
     });
     fill_disk(&machine);
     run(&machine, &[], async |run| {
@@ -211,7 +200,7 @@ fn it_starts_on_a_disk_without_one_free_byte() {
 fn many_reads_at_once_share_a_bounded_memory() {
     run(&Machine::new(1), &[], async |run| {
         run.send(0, 150).await.unwrap();
-        wait(40).await;
+        pass_seconds(40).await;
         let mut reads = tokio::task::JoinSet::new();
         for _ in 0..50 {
             let (engine, want) = (
@@ -229,7 +218,7 @@ fn many_reads_at_once_share_a_bounded_memory() {
 fn a_segment_that_ends_before_it_starts_is_a_contradiction() {
     use millrun_engine::journal::{Append, Piece, Remains};
 
-    let log = millrun_engine::log::LogId(100);
+    let log = LogId(100);
     let piece = |base, end_offset| Piece {
         append: Append { log, base, size: 1, end_offset },
         bytes: vec![0].into(),
@@ -252,4 +241,17 @@ fn a_removed_file_is_cut_down_only_if_nothing_else_can_read_it() {
     let is_handed_over = [alone, open, mapped, linked].map(|path| volume.detach(&path).unwrap().is_some());
     assert_eq!(is_handed_over, [true, false, false, false]);
     assert_eq!(volume.list(directory.path()).unwrap(), ["backup"]);
+}
+
+#[test]
+fn a_change_that_could_not_be_stored_is_not_answered_when_it_is_repeated() {
+    run(&Machine::new(1), &[], async |run| {
+        pass_seconds(2).await;
+        let step = run.machine.steps();
+        run.machine.set_faults(|faults| faults.error_at_step = Some(step));
+        for _ in 0..2 {
+            let outcome = run.engine.change_topology(routing::Change::CreateVhost("new".into())).await;
+            assert_eq!(outcome.err(), Some(Stopped));
+        }
+    });
 }

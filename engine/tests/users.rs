@@ -1,22 +1,26 @@
 //! Users in the catalog, through the real engine on a simulated machine.
 
+mod common;
+
 use std::time::Duration;
 
 use millrun_engine::access::{Password, Verifier};
 use millrun_engine::batch::Builder;
-use millrun_engine::catalog::{Change, UserChange};
+use millrun_engine::catalog::UserChange;
 use millrun_engine::clock::Clock;
 use millrun_engine::disk::sim::Machine;
 use millrun_engine::{Engine, Settings, Tuning};
+
+use crate::common::{EPOCH_MS, bounds, create, pass_seconds, simulate};
 
 /// Runs an engine until `life` ends, and then cuts the power.
 fn run<T>(machine: &Machine, is_passive: bool, life: impl AsyncFnOnce(Engine) -> T) -> T {
     let tuning =
         Tuning { reserve_bytes: 512 << 10, checkpoint_bytes_max: 4 << 20, snapshot_bytes: 1000, ..Tuning::default() };
     let settings = Settings { cores: vec![0], memory_bytes: 32 << 20, tuning, is_passive, ..Settings::new("/data") };
-    let life = async { life(Engine::simulate(settings, machine, Clock::starting_at(1 << 40), 1).await.unwrap()).await };
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-    let outcome = tokio::task::LocalSet::new().block_on(&runtime, life);
+    let life =
+        async { life(Engine::simulate(settings, machine, Clock::starting_at(EPOCH_MS), 1).await.unwrap()).await };
+    let outcome = simulate(life);
     machine.restart();
     outcome
 }
@@ -51,19 +55,20 @@ fn each_change_survives_a_power_cut_and_the_catalogs_snapshots() {
 fn a_passive_engine_changes_users_and_expires_nothing() {
     let machine = Machine::new(1);
     let log = run(&machine, false, async |engine| {
-        let create = Change::Create { name: "t".into(), partitions: None, overrides: Default::default() };
-        let (log, mut batch) =
-            (engine.change_topics(vec![create], false).await.unwrap().remove(0).unwrap().logs[0], Builder::default());
+        let log = engine.change_topics(vec![create("t", 1, [])], false).await.unwrap().remove(0).unwrap().logs[0];
+        engine.init_transactions("id".into(), Duration::from_secs(60), None).await.unwrap();
+        let mut batch = Builder::default();
         batch.push(engine.clock().wall(), None, Some(b"kept"), &[]);
         engine.append(vec![(log, batch.finish_valid())]).await.wait().await.unwrap().remove(0).unwrap();
         log
     });
-    for (is_passive, start) in [(true, 0), (false, 1)] {
+    for (is_passive, start, ids) in [(true, 0, 1), (false, 1, 0)] {
         run(&machine, is_passive, async |engine| {
             engine.change_user(format!("user-{start}"), add()).await.unwrap().unwrap();
             tokio::time::advance(Duration::from_secs(8 * 86_400)).await;
-            tokio::time::sleep(Duration::from_secs(5)).await;
-            assert_eq!(engine.status(vec![log]).await.unwrap().remove(0).unwrap().bounds.start, start);
+            pass_seconds(5).await;
+            assert_eq!(bounds(&engine, log).await.start, start);
+            assert_eq!(engine.describe_transactions(None).await.unwrap().len(), ids);
         });
     }
 }

@@ -20,7 +20,7 @@ pub use config::{
 };
 pub use keys::partition_for;
 pub use topology::Done;
-pub use users::{GRANTS_MAX, USERS_MAX, UserChange, UserError, Users};
+pub use users::{USERS_MAX, UserChange, UserError, Users};
 
 use crate::access::User;
 use crate::group::{TopicView, Topics};
@@ -37,6 +37,11 @@ pub const TRANSACTION_LOGS: Range<u64> = 17..33;
 pub const INTERNAL_LOGS: Range<u64> = CATALOG_LOG.0..TRANSACTION_LOGS.end;
 /// Ids below this are kept for the engine's own logs.
 pub const FIRST_TOPIC_LOG: u64 = 100;
+
+/// For a topic or a cluster. Kafka's tools take an id whose base64 form begins with a dash for an option.
+pub(crate) fn fresh_id(dice: &mut fastrand::Rng) -> Uuid {
+    uuid::Builder::from_random_bytes((dice.u128(..) >> 1).to_be_bytes()).into_uuid()
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TopicRecord {

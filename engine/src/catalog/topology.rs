@@ -5,7 +5,7 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use super::{Catalog, Change, Edit, Record, Topic, TopicError};
-use crate::routing::{self, FEEDS_MAX, Queue, QueueId, QueueKind, Refusal, check_room};
+use crate::routing::{self, DEFAULT_VHOST, FEEDS_MAX, Queue, QueueId, QueueKind, Refusal, check_room};
 
 const SEGMENT_BYTES_MIN: u64 = 32 << 20;
 
@@ -33,7 +33,7 @@ impl Catalog {
     }
 
     pub(super) fn stream(&self, topic: &str) -> Option<&Arc<Queue>> {
-        self.topology.vhost("/")?.queue(topic).filter(|queue| queue.kind == QueueKind::Stream)
+        self.topology.vhost(DEFAULT_VHOST)?.queue(topic).filter(|queue| queue.kind == QueueKind::Stream)
     }
 
     /// Returns the queue that was declared, if one was. After a refusal the catalog must be thrown away.

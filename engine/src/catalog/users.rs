@@ -10,7 +10,7 @@ use crate::routing::{DEFAULT_VHOST, NAME_BYTES_MAX};
 
 pub const USERS_MAX: usize = 10_000;
 /// For each user.
-pub const GRANTS_MAX: usize = 256;
+const GRANTS_MAX: usize = 256;
 const USER_NAME_BYTES_MAX: usize = 128;
 
 #[derive(Clone, Debug, Default)]

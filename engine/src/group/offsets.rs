@@ -210,7 +210,7 @@ impl Offsets {
             outcomes.extend(indexes.iter().map(|&index| {
                 let partition = partition_of(&topic, index)?;
                 Refusal::SubscribedToTopic.unless(!in_use.includes(partition.topic))?;
-                if self.by_topic.get(&partition.topic).is_some_and(|offsets| offsets.contains_key(&index)) {
+                if self.get(partition).is_some() {
                     doomed.push(partition);
                 }
                 Ok(())

@@ -36,7 +36,7 @@ impl Turn<'_> {
         self.out.push(Effect::Persist(Record { group: self.group.clone(), change }));
     }
 
-    pub fn wake_at(&mut self, time: Time) {
+    fn wake_at(&mut self, time: Time) {
         self.alarm = self.alarm.min(time);
     }
 

@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 use super::{Cleaned, Index, Ledger, LogId, Mark, Producers, Source, Summary, Transactions, Walk};
 use crate::Error;
 use crate::directory::Directory;
-use crate::disk::{self, Access, BLOCK, Volume, block_floor};
+use crate::disk::{self, BLOCK, Volume, block_floor};
 use crate::journal::{Piece, Remains};
 
 /// Everything about a log at one moment. It is journalled only once the files hold, durably, all that it describes.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Image {
     pub start: u64,
     pub closed: Vec<Summary>,
@@ -24,23 +24,6 @@ pub struct Image {
     pub transactions: Transactions,
     pub cleaned: Cleaned,
     pub ledger: Ledger,
-}
-
-impl Default for Image {
-    fn default() -> Self {
-        let (active, index, producers) = (Summary::empty(0), Index::default(), Producers::default());
-        Self {
-            start: 0,
-            closed: Vec::new(),
-            active,
-            index,
-            remainder: Bytes::new(),
-            producers,
-            transactions: Transactions::default(),
-            cleaned: Cleaned::default(),
-            ledger: Ledger::default(),
-        }
-    }
 }
 
 impl Image {
@@ -104,16 +87,6 @@ impl Unfinished {
     pub fn source(&self, volume: &Volume, directory: &Directory, log: LogId) -> disk::Result<Source> {
         let whole = Source::open(volume, &directory.segment(self.summary.id(log)))?;
         Ok(Source { journalled_from: self.journalled_from, journalled: self.journalled.clone(), ..whole })
-    }
-}
-
-impl Source {
-    /// The whole of a file that may be missing.
-    pub fn open(volume: &Volume, path: &std::path::Path) -> disk::Result<Self> {
-        match volume.open(path, Access::Read) {
-            Err(error) if error.is_not_found() => Ok(Self::whole(None)),
-            file => Ok(Self::whole(Some(file?))),
-        }
     }
 }
 

@@ -163,9 +163,10 @@ impl Log {
         self.segments.iter().map(|segment| segment.summary.size).sum()
     }
 
-    /// The segment that holds `offset`, or the first if it is below them all.
+    /// The segment that holds `offset`. If that has been deleted, the next one; past the end, the active one.
     pub fn holding(&self, offset: u64) -> &Segment {
-        &self.segments[self.segments.partition_point(|segment| segment.summary.base <= offset).saturating_sub(1)]
+        let index = self.segments.partition_point(|segment| segment.summary.end <= offset);
+        &self.segments[index.min(self.segments.len() - 1)]
     }
 
     pub fn has(&self, segment: SegmentId) -> bool {

@@ -45,6 +45,12 @@ pub struct Summary {
     pub last_append_ms: i64,
 }
 
+impl Default for Summary {
+    fn default() -> Self {
+        Self::empty(0)
+    }
+}
+
 impl Summary {
     pub fn empty(base: u64) -> Self {
         Self { base, revision: 0, end: base, size: 0, max_timestamp: -1, first_append_ms: 0, last_append_ms: 0 }

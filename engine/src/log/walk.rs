@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use super::Mark;
 use crate::batch::{Batch, HEADER_BYTES, Header, Malformed};
-use crate::disk::{self, File};
+use crate::disk::{self, Access, File, Volume};
 use crate::{Damage, Error};
 
 const SCAN_BYTES: u64 = 1 << 20;
@@ -111,6 +111,14 @@ pub struct Source {
 impl Source {
     pub fn whole(file: Option<File>) -> Self {
         Self { file, journalled_from: u64::MAX, journalled: Bytes::new() }
+    }
+
+    /// The whole of a file that may be missing.
+    pub fn open(volume: &Volume, path: &Path) -> disk::Result<Self> {
+        match volume.open(path, Access::Read) {
+            Err(error) if error.is_not_found() => Ok(Self::whole(None)),
+            file => Ok(Self::whole(Some(file?))),
+        }
     }
 
     /// `range`, or as much of its front as there is.

@@ -3,7 +3,6 @@
 use bytes::{BufMut, Bytes};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::encoded::take_long;
 use super::{EncodedTable, Malformed};
 
 /// The most that a short string holds: a name, a routing key, or most properties.
@@ -70,10 +69,6 @@ impl Value {
         if let Self::Bool(flag) = self { Some(*flag) } else { None }
     }
 
-    pub fn as_table(&self) -> Option<&Table> {
-        if let Self::Table(table) = self { Some(table) } else { None }
-    }
-
     /// An integer of any width.
     pub fn as_integer(&self) -> Option<i64> {
         match *self {
@@ -112,7 +107,7 @@ impl Value {
     }
 
     /// Writes its type's letter, and then itself.
-    pub fn encode(&self, out: &mut Vec<u8>) {
+    fn encode(&self, out: &mut Vec<u8>) {
         out.push(self.kind().0);
         match self {
             Self::Bool(flag) => out.push((*flag).into()),
@@ -132,7 +127,7 @@ impl Value {
             Self::Text(bytes) | Self::Bytes(bytes) => put_long(out, |out| out.extend_from_slice(bytes)),
             Self::Timestamp(seconds) => out.put_u64(*seconds),
             Self::Array(items) => put_long(out, |out| items.iter().for_each(|item| item.encode(out))),
-            Self::Table(table) => table.encode(out),
+            Self::Table(table) => put_long(out, |out| table.encode_entries(out)),
             Self::Void => {}
         }
     }
@@ -173,19 +168,9 @@ impl From<bool> for Value {
 }
 
 impl Table {
-    /// Reads a table, with the length before it, off the front of `input`.
-    pub fn decode(input: &mut &[u8]) -> Result<Self, Malformed> {
-        Self::decode_entries(take_long(input)?)
-    }
-
     /// Reads entries that have no length before them, as in an AMQPLAIN response.
     pub fn decode_entries(entries: &[u8]) -> Result<Self, Malformed> {
         EncodedTable::parse(entries).map(EncodedTable::to_table)
-    }
-
-    /// Writes its length, and then its entries.
-    pub fn encode(&self, out: &mut Vec<u8>) {
-        put_long(out, |out| self.encode_entries(out));
     }
 
     pub fn encode_entries(&self, out: &mut Vec<u8>) {

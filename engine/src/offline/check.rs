@@ -9,7 +9,7 @@ use crate::catalog::{self, CATALOG_LOG, GROUP_LOGS, TRANSACTION_LOGS};
 use crate::directory::Directory;
 use crate::disk::{self, Volume};
 use crate::log::{Index, LogId, Summary};
-use crate::{decode_records, group};
+use crate::{decode_records, group, txn};
 
 impl Found<'_> {
     /// Makes a fault of a batch whose records cannot be read. Those of an internal `log` are decoded as well.
@@ -32,7 +32,7 @@ fn check_records(batch: &Batch<'_>, log: Option<LogId>, scratch: &mut Vec<u8>) -
     let decoded = match log {
         Some(CATALOG_LOG) => decode_records(batch.bytes(), drop::<catalog::Record>),
         Some(log) if GROUP_LOGS.contains(&log.0) => decode_records(batch.bytes(), drop::<group::Record>),
-        Some(log) if TRANSACTION_LOGS.contains(&log.0) => decode_records(batch.bytes(), drop::<crate::txn::Record>),
+        Some(log) if TRANSACTION_LOGS.contains(&log.0) => decode_records(batch.bytes(), drop::<txn::Record>),
         _ => return Ok(()),
     };
     decoded.map(drop).ok_or_else(|| "a record cannot be decoded".into())

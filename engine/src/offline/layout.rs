@@ -168,16 +168,14 @@ impl StoredLog {
         let (producers, transactions) = Default::default();
         Ok(Self { id, bounds, segments, accepted: None, producers, transactions, ledger, is_outlined: false })
     }
-}
 
-impl StoredLog {
     /// What is known of its transactions, brought up to date with the batches that are intact.
     pub(super) fn mended_transactions(&self, volume: &Volume) -> disk::Result<Transactions> {
         let (mut transactions, known_to) = self.transactions.clone();
         for segment in self.segments.iter().filter(|segment| segment.end.offset > known_to) {
             let mut scan = segment.scan(volume)?;
             while let Some(found) = scan.step()? {
-                if let super::Found::Batch(_, batch) = found
+                if let Found::Batch(_, batch) = found
                     && batch.header.base_offset() >= known_to
                 {
                     transactions.replay(&batch);

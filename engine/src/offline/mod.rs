@@ -20,7 +20,7 @@ use std::path::{Path, PathBuf};
 pub(crate) use aside::finish_setting_aside;
 pub use journals::JournalFile;
 pub use layout::{StoredLog, StoredSegment};
-pub use repair::{Repair, SKIP};
+pub use repair::Repair;
 pub use scan::{Found, Layout, Patched, Scan};
 pub use survey::Survey;
 

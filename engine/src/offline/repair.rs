@@ -6,14 +6,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use uuid::Uuid;
-
 use super::journals::read_if_there;
 use super::rewrite::{SegmentWriter, write_journal};
 use super::{Fault, StoredLog, Survey, aside, queues};
 use crate::Error;
 use crate::batch::Builder;
-use crate::catalog::{CATALOG_LOG, FIRST_TOPIC_LOG, Record, TopicRecord};
+use crate::catalog::{CATALOG_LOG, FIRST_TOPIC_LOG, Record, TopicRecord, fresh_id};
 use crate::directory::{Directory, Manifest};
 use crate::disk::{self, Access, File, Volume};
 use crate::journal::Remains;
@@ -21,7 +19,7 @@ use crate::log::{Image, LogId, SegmentId, Summary};
 
 /// How many offsets or ids are passed over where a lost commit may have given some out.
 /// That is 16 for each byte of a shard's journal at its largest.
-pub const SKIP: u64 = 1 << 32;
+const SKIP: u64 = 1 << 32;
 
 /// What is wrong with a directory, and what repairing it would do. It holds the directory's lock.
 pub struct Repair {
@@ -234,22 +232,11 @@ impl Repair {
         let mut writer =
             SegmentWriter::new(volume, directory, SegmentId { log: CATALOG_LOG, base, revision }, *now_ms)?;
         for record in catalog.snapshot() {
-            let mut builder = Builder::default();
-            builder.push(
-                *now_ms,
-                None,
-                Some(&postcard::to_stdvec(&record).expect("encoding into memory cannot fail")),
-                &[],
-            );
-            let mut batch = builder.finish_valid();
-            batch.header.place(writer.end());
-            writer.push(&[&batch.header.as_bytes()[..], batch.body()].concat())?;
+            let value = postcard::to_stdvec(&record).expect("encoding into memory cannot fail");
+            let mut batch = Builder::default();
+            batch.push(*now_ms, None, Some(&value), &[]);
+            writer.append(batch.finish_valid())?;
         }
         writer.finish()
     }
-}
-
-/// Kafka's tools take an id whose base64 form begins with a dash for an option.
-fn fresh_id(dice: &mut fastrand::Rng) -> Uuid {
-    uuid::Builder::from_random_bytes((dice.u128(..) >> 1).to_be_bytes()).into_uuid()
 }

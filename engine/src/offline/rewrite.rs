@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 
 use super::{Found, StoredSegment};
-use crate::batch::{Marker, Outcome, Owner, batches, fillers};
+use crate::batch::{Marker, Outcome, Owner, Valid, batches, fillers};
 use crate::directory::{Directory, Manifest};
 use crate::disk::{self, Durability, File, Volume};
 use crate::journal::{FrameBuilder, Remains, Seed};
@@ -62,12 +62,14 @@ impl<'a> SegmentWriter<'a> {
         Ok(Self { draft, index_path: directory.index(id), summary, index: Index::default(), now_ms })
     }
 
-    pub fn end(&self) -> u64 {
-        self.summary.end
+    /// Gives a new batch the next offsets.
+    pub fn append(&mut self, Valid { mut header, body }: Valid) -> disk::Result<()> {
+        header.place(self.summary.end);
+        self.push(&[&header.as_bytes()[..], &body].concat())
     }
 
     /// Takes whole batches that follow on from the last.
-    pub fn push(&mut self, bytes: &[u8]) -> disk::Result<()> {
+    fn push(&mut self, bytes: &[u8]) -> disk::Result<()> {
         for batch in batches(bytes) {
             let header = batch.expect("only whole batches are written").header;
             assert_eq!(header.base_offset(), self.summary.end, "a segment has no gaps");
@@ -91,9 +93,7 @@ impl<'a> SegmentWriter<'a> {
         for aborted in lost.into_iter().filter(|aborted| gap.contains(&aborted.marker)) {
             self.fill_to(aborted.marker)?;
             let marker = Marker { owner: Owner { id: aborted.producer, epoch: 0 }, outcome: Outcome::Abort };
-            let mut batch = marker.batch(self.summary.max_timestamp);
-            batch.header.place(aborted.marker);
-            self.push(&[&batch.header.as_bytes()[..], batch.body()].concat())?;
+            self.append(marker.batch(self.summary.max_timestamp))?;
         }
         self.fill_to(offset)
     }

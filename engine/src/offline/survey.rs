@@ -58,8 +58,7 @@ impl Survey {
         };
         let deleted = survey.replay_catalog()?;
 
-        let names = volume.list(&directory.logs())?;
-        let on_disk = names.iter().filter_map(|name| name.parse().ok().map(LogId));
+        let on_disk = directory.list_logs(volume)?.into_iter();
         let mut unknown: BTreeSet<_> = on_disk.chain(survey.journals.logs.keys().copied()).collect();
         let is_of_queue = |log: &LogId| log.queue().is_some_and(|(id, _)| survey.catalog.topology.queue(id).is_some());
         survey.queue_logs = unknown.iter().copied().filter(is_of_queue).collect();

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::arguments::{self, Shape};
-use super::binding::Bindings;
+use super::binding::{Bindings, set_under};
 use super::refusal::Resource;
 use super::topic::Trie;
 use super::weighted::{self, Weighted};
@@ -159,7 +159,7 @@ impl Exchange {
         let edit = |bindings: &mut Bindings| bindings.set(binding, bound);
         edit(&mut self.bindings);
         match &mut self.index {
-            Index::Direct(by_key) => super::binding::set_under(by_key, &binding.key, binding, bound),
+            Index::Direct(by_key) => set_under(by_key, &binding.key, binding, bound),
             Index::Topic(trie) => trie.edit(&binding.key, edit),
             Index::ConsistentHash(weighted) => weighted.set(binding, bound),
             Index::Fanout | Index::Headers => {}

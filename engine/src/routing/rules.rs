@@ -132,8 +132,4 @@ impl Rules {
         let priority = priority.unwrap_or(0);
         if self.two_levels { (priority >= QUORUM_HIGH_PRIORITY).into() } else { priority.min(self.max_priority) }
     }
-
-    pub fn levels(&self) -> u16 {
-        u16::from(self.max_priority) + 1
-    }
 }

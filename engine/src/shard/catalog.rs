@@ -7,9 +7,11 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use tokio::sync::{MappedMutexGuard, MutexGuard};
+
 use super::state::StateLog;
 use super::{Input, Shard, Slot};
-use crate::catalog::{Catalog, Change, Done, Record, Topic, TopicError, UserChange, UserError};
+use crate::catalog::{Catalog, Change, Done, Record, Topic, TopicError, UserChange, UserError, fresh_id};
 use crate::log::Log;
 use crate::routing::{self, Queue, Refusal};
 use crate::{Engine, Error, Stopped};
@@ -30,11 +32,6 @@ impl Writer {
         self.log.compact_if_due(shard, self.catalog.snapshot());
         shard.committed().await
     }
-
-    /// Kafka's tools take an id whose base64 form begins with a dash for an option.
-    fn fresh_id(&mut self) -> uuid::Uuid {
-        uuid::Builder::from_random_bytes((self.dice.u128(..) >> 1).to_be_bytes()).into_uuid()
-    }
 }
 
 impl Shard {
@@ -46,17 +43,25 @@ impl Shard {
         Ok(catalog)
     }
 
+    async fn writer(&self) -> Result<MappedMutexGuard<'_, Writer>, Stopped> {
+        let writer = self.catalog_writer.lock().await;
+        // It may hold a change that was never stored, and no answer may tell of it.
+        if self.shared.failure.initialized() {
+            return Err(Stopped);
+        }
+        Ok(MutexGuard::map(writer, |writer| writer.as_mut().expect("the catalog's owner has its writer")))
+    }
+
     pub async fn change_topics(
         self: Rc<Self>,
         engine: Engine,
         changes: Vec<Change>,
         dry_run: bool,
     ) -> Result<Vec<Result<Arc<Topic>, TopicError>>, Stopped> {
-        let mut writer = self.catalog_writer.lock().await;
-        let writer = writer.as_mut().expect("the catalog's owner has its writer");
+        let writer = &mut *self.writer().await?;
         let (mut catalog, mut done, mut outcomes) = (writer.catalog.clone(), Done::default(), Vec::new());
         for change in changes {
-            outcomes.push(catalog.change(change, writer.fresh_id(), &mut done));
+            outcomes.push(catalog.change(change, fresh_id(&mut writer.dice), &mut done));
             tokio::task::consume_budget().await;
         }
         if !dry_run {
@@ -70,10 +75,9 @@ impl Shard {
         engine: Engine,
         change: routing::Change,
     ) -> Result<Result<Option<Arc<Queue>>, Refusal>, Stopped> {
-        let mut writer = self.catalog_writer.lock().await;
-        let writer = writer.as_mut().expect("the catalog's owner has its writer");
+        let writer = &mut *self.writer().await?;
         let (mut catalog, mut done) = (writer.catalog.clone(), Done::default());
-        let outcome = catalog.change_topology(change, writer.fresh_id(), &mut done);
+        let outcome = catalog.change_topology(change, fresh_id(&mut writer.dice), &mut done);
         if outcome.is_ok() {
             self.carry_out(&engine, writer, catalog, done).await?;
         }
@@ -86,8 +90,7 @@ impl Shard {
         name: String,
         change: UserChange,
     ) -> Result<Result<(), UserError>, Stopped> {
-        let mut writer = self.catalog_writer.lock().await;
-        let writer = writer.as_mut().expect("the catalog's owner has its writer");
+        let writer = &mut *self.writer().await?;
         let mut catalog = writer.catalog.clone();
         let records = match catalog.change_user(&name, change, uuid::Uuid::new_v4()) {
             Ok(records) => records,
@@ -105,12 +108,11 @@ impl Shard {
         dry_run: bool,
         refusals_max: usize,
     ) -> Result<Vec<(usize, Refusal)>, Stopped> {
-        let mut writer = self.catalog_writer.lock().await;
-        let writer = writer.as_mut().expect("the catalog's owner has its writer");
+        let writer = &mut *self.writer().await?;
         let (mut catalog, mut done, mut refusals) = (writer.catalog.clone(), Done::default(), Vec::new());
         for (index, change) in changes.into_iter().enumerate() {
             let mut next = catalog.clone();
-            match next.change_topology(change, writer.fresh_id(), &mut done) {
+            match next.change_topology(change, fresh_id(&mut writer.dice), &mut done) {
                 Ok(_) => catalog = next,
                 Err(refusal) => {
                     refusals.push((index, refusal));
@@ -184,8 +186,7 @@ impl Shard {
     }
 
     pub async fn new_producer_id(self: Rc<Self>) -> Result<i64, Stopped> {
-        let mut writer = self.catalog_writer.lock().await;
-        let writer = writer.as_mut().expect("the catalog's owner has its writer");
+        let writer = &mut *self.writer().await?;
         if writer.producer_ids.is_empty() {
             let ids = writer.catalog.next_producer()..writer.catalog.next_producer() + PRODUCER_IDS_RESERVED;
             let record = Record::Used { logs: 0, producers: ids.end };

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::{BACKGROUND_FILES, Shard, Slot, in_parallel};
-use crate::catalog::{CATALOG_LOG, FIRST_TOPIC_LOG, GROUP_LOGS, TRANSACTION_LOGS, TopicConfig};
+use crate::catalog::{CATALOG_LOG, FIRST_TOPIC_LOG, GROUP_LOGS, TRANSACTION_LOGS, TopicConfig, fresh_id};
 use crate::directory::Manifest;
 use crate::disk::File;
 use crate::journal::{Remains, Replay, Writer};
@@ -21,23 +21,21 @@ type Share = Vec<(LogId, Arc<TopicConfig>, Option<Remains>)>;
 impl Shard {
     /// Runs on the catalog's owner. Returns the directory's lock.
     pub async fn recover_all(self: Rc<Self>, engine: Engine) -> Result<File, Error> {
-        let mut dice = fastrand::Rng::with_seed(self.shared.draw("cluster", 0));
-        let cluster = uuid::Builder::from_random_bytes((dice.u128(..) >> 1).to_be_bytes()).into_uuid();
+        let cluster = fresh_id(&mut fastrand::Rng::with_seed(self.shared.draw("cluster", 0)));
         let shared = self.shared.clone();
         let job = self.disk.run(move |volume| {
             let directory = &shared.directory;
             let (lock, last) = directory.open(volume, Manifest { cluster, run: 0, shards: 0, salt: 0 })?;
             let replay = Replay::read(volume, directory, &last)?;
             shared.spare.clear(volume)?;
-            Ok::<_, Error>((lock, last, replay, volume.list(&directory.logs())?))
+            Ok::<_, Error>((lock, last, replay, directory.list_logs(volume)?))
         });
-        let (lock, last, mut replay, names) = job.await?;
+        let (lock, last, mut replay, on_disk) = job.await?;
 
         let slot = self.recover_log(CATALOG_LOG, TopicConfig::internal(), replay.logs.remove(&CATALOG_LOG)).await?;
         let catalog = self.open_catalog(slot, last.cluster).await?;
-        let mut on_disk =
-            names.iter().filter_map(|name| name.parse().ok().map(LogId)).chain(replay.logs.keys().copied());
-        if let Some(log) = on_disk.find(|log| log.family() >= catalog.used_logs().end) {
+        if let Some(&log) = on_disk.iter().chain(replay.logs.keys()).find(|log| log.family() >= catalog.used_logs().end)
+        {
             return Err(Error::Unreadable {
                 path: self.shared.directory.log(log),
                 what: "the catalog has never heard of this log",
@@ -71,7 +69,9 @@ impl Shard {
         engine.on_all(|shard| async move { shard.restore_queues(handle) }).await?;
         engine.change_topology(routing::Change::DropTransient).await?.expect("dropping cannot be refused");
         engine.on_all(|shard| shard.start_serving()).await?;
-        Self::resume_transactions(&engine).await?;
+        if !self.shared.settings.is_passive {
+            Self::resume_transactions(&engine).await?;
+        }
         self.shared.failure.get().cloned().map_or(Ok(lock), Err)
     }
 
@@ -124,11 +124,9 @@ impl Shard {
             None => Slot::new(Log::empty(id, config), None),
             Some(remains) => {
                 let (directory, now_ms) = (self.shared.directory.clone(), self.shared.clock.wall());
-                match self
-                    .disk
-                    .run(move |volume| (Outline::recover(volume, &directory, id, &remains, now_ms), remains))
-                    .await
-                {
+                let job =
+                    self.disk.run(move |volume| (Outline::recover(volume, &directory, id, &remains, now_ms), remains));
+                match job.await {
                     (Ok(outline), _) => Slot::new(Log::restore(outline, config), None),
                     (Err(error @ (Error::Damaged(_) | Error::Unreadable { .. })), remains)
                         if id.0 >= FIRST_TOPIC_LOG =>

@@ -124,8 +124,7 @@ impl Shard {
     /// Finishes the transactions that were decided, and takes up those that were not. Runs on one shard, for all.
     pub(super) async fn resume_transactions(engine: &Engine) -> Result<(), Stopped> {
         let (mut open, mut offline, mut markers) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
-        for index in 0..engine.shards() {
-            let found = engine.on(index, async |shard| (shard.open_participants(), shard.offline_logs())).await?;
+        for found in engine.on_all(async |shard| (shard.open_participants(), shard.offline_logs())).await? {
             open.extend(found.0);
             offline.extend(found.1);
         }
@@ -142,11 +141,8 @@ impl Shard {
         markers.extend(open.into_iter().map(|(owner, at)| (at, Marker { owner, outcome: Outcome::Abort })));
         Marking::begin(engine, markers).await.finish(engine).await?;
 
-        for index in 0..engine.shards() {
-            let handle = engine.clone();
-            engine.on(index, |shard| shard.start_transactions(handle)).await??;
-        }
-        Ok(())
+        let handle = engine.clone();
+        engine.on_all(|shard| shard.start_transactions(handle)).await?.into_iter().collect()
     }
 
     fn open_participants(&self) -> Vec<(Owner, Participant)> {

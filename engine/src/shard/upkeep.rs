@@ -1,4 +1,4 @@
-//! Deleting: retention, trimming, and files that a crash left behind.
+//! What a shard does at each tick, and deleting: retention, trimming, and files that a crash left behind.
 //!
 //! A file is removed only after a durable record says that it is no longer needed.
 
@@ -88,9 +88,9 @@ impl Shard {
     /// Finishes the removals that the last run did not, and removes segments that it never committed to.
     async fn sweep(self: Rc<Self>) {
         // As the catalog stood at start-up: a log made since may not have reached this shard yet.
-        let (used, logs) = (self.shared.catalog().used_logs(), self.shared.directory.logs());
-        let names = self.disk.run(move |volume| volume.list(&logs)).await.unwrap_or_default();
-        for log in names.iter().filter_map(|name| name.parse().ok().map(LogId)).filter(|&log| self.owns(log)) {
+        let (used, directory) = (self.shared.catalog().used_logs(), self.shared.directory.clone());
+        let logs = self.disk.run(move |volume| directory.list_logs(volume)).await.unwrap_or_default();
+        for log in logs.into_iter().filter(|&log| self.owns(log)) {
             let path = self.shared.directory.log(log);
             match self.slot(log) {
                 Some(slot) if slot.damaged.is_none() => {

@@ -1,5 +1,7 @@
 //! Repair on a simulated machine: seeded damage to each kind of file, and power cuts while it is mended.
 
+#[path = "../common/mod.rs"]
+mod common;
 mod queues;
 
 use std::collections::BTreeMap;
@@ -16,7 +18,7 @@ use millrun_engine::log::{Isolation, LogId};
 use millrun_engine::offline::{Fault, Repair, Survey};
 use millrun_engine::{Engine, Settings, Want};
 
-const NOW_MS: i64 = 1_800_000_000_000;
+use crate::common::{EPOCH_MS, bounds, create, pass_seconds, simulate};
 
 /// Each batch has one record.
 type Records = BTreeMap<(LogId, u64), Vec<u8>>;
@@ -33,7 +35,7 @@ struct Case {
 
 async fn append(engine: &Engine, log: LogId, value: &[u8]) -> u64 {
     let (mut builder, mut bytes) = (Builder::default(), Vec::new());
-    builder.push(NOW_MS, None, Some(value), &[]);
+    builder.push(EPOCH_MS, None, Some(value), &[]);
     builder.finish(Codec::None, None, &mut bytes);
     let batch = validate(&bytes.into(), &Rules::default()).unwrap();
     engine.append(vec![(log, batch)]).await.wait().await.unwrap().remove(0).unwrap().offset
@@ -42,7 +44,7 @@ async fn append(engine: &Engine, log: LogId, value: &[u8]) -> u64 {
 async fn read_all(engine: &Engine) -> Records {
     let mut found = Records::new();
     for &log in engine.catalog().topics().flat_map(|topic| &topic.logs) {
-        let bounds = engine.status(vec![log]).await.unwrap().remove(0).unwrap().bounds;
+        let bounds = bounds(engine, log).await;
         let mut offset = bounds.start;
         while offset < bounds.end {
             let want = Want { log, offset, max_bytes: 1 << 20, isolation: Isolation::Uncommitted };
@@ -70,10 +72,9 @@ impl Case {
         for (run, topics) in [(0, 0..3), (1, 3..4)] {
             case.live(async |case, engine| {
                 for topic in topics {
-                    let overrides = [("internal.segment.bytes".into(), "20000".into())];
                     // Long records, repeated, take the internal logs past their first block and so into files.
                     let name = format!("{topic}{}", "t".repeat(240));
-                    let create = Change::Create { name, partitions: Some(1), overrides: overrides.into() };
+                    let create = create(&name, 1, &[("internal.segment.bytes", "20000")]);
                     let topic = engine.change_topics(vec![create], false).await.unwrap().remove(0).unwrap();
                     for _ in 0..6 {
                         let same = Change::Configure { id: topic.id, replace: false, edits: Vec::new() };
@@ -109,13 +110,13 @@ impl Case {
         settings.cores = (0..self.dice.usize(1..=2)).collect();
         (settings.tuning.direct_bytes, settings.tuning.write_bytes) = (4096, 4096);
         settings.tuning.checkpoint_bytes_max = self.dice.choice([64 << 10, 1 << 20]).unwrap();
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-        let outcome = tokio::task::LocalSet::new().block_on(&runtime, async {
-            let engine = Engine::simulate(settings, &self.machine, Clock::starting_at(NOW_MS), self.dice.u64(..)).await;
+        let outcome = simulate(async {
+            let engine =
+                Engine::simulate(settings, &self.machine, Clock::starting_at(EPOCH_MS), self.dice.u64(..)).await;
             let engine = engine.unwrap();
             let outcome = body(self, &engine).await;
             // Long enough for the sweep.
-            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+            pass_seconds(1).await;
             engine.stop().await.unwrap();
             outcome
         });
@@ -153,7 +154,7 @@ impl Case {
     }
 
     fn examine(&mut self) -> Result<Repair, millrun_engine::Error> {
-        Repair::examine(&self.machine.volume(), &self.directory, NOW_MS, self.dice.u64(..))
+        Repair::examine(&self.machine.volume(), &self.directory, EPOCH_MS, self.dice.u64(..))
     }
 
     fn repair_through_power_cuts(&mut self, faults: &[Fault]) {
@@ -234,7 +235,7 @@ fn cases() -> impl Iterator<Item = Case> {
 fn a_survey_finds_what_a_restart_serves_and_writes_nothing() {
     for mut case in cases() {
         let files = case.machine.files();
-        let survey = Survey::take(&case.machine.volume(), &case.directory, NOW_MS).unwrap();
+        let survey = Survey::take(&case.machine.volume(), &case.directory, EPOCH_MS).unwrap();
         let ends = case.logs.iter().map(|&log| survey.log(log).unwrap().bounds.end);
         assert_eq!((ends.sum::<u64>(), &survey.faults[..]), (case.acknowledged.len() as u64, &[][..]));
         assert_eq!((case.machine.files(), case.repair()), (files, 0));

@@ -9,7 +9,8 @@ use millrun_engine::offline::{Repair, Survey};
 use millrun_engine::queue::{Command, Delivery, Holder, Publication, Verdict};
 use millrun_engine::routing::{Change, Declaration, QueueId};
 
-use crate::{Case, NOW_MS, Records, seeds};
+use crate::common::EPOCH_MS;
+use crate::{Case, Records, seeds};
 
 const HOLDER: Holder = Holder(1);
 
@@ -130,7 +131,7 @@ impl Queues {
 fn a_survey_counts_what_is_unsettled_and_finds_no_fault_in_gaps_or_deleted_queues() {
     let mut has_gaps = false;
     for mut queues in seeds().map(Queues::new) {
-        let survey = Survey::take(&queues.case.machine.volume(), &queues.case.directory, NOW_MS).unwrap();
+        let survey = Survey::take(&queues.case.machine.volume(), &queues.case.directory, EPOCH_MS).unwrap();
         let logs = Vec::from_iter(survey.queue_logs.iter().map(|&log| survey.log(log).unwrap()));
         has_gaps |= logs.iter().any(|log| log.segments.windows(2).any(|pair| pair[0].end.offset < pair[1].id.base));
         assert_eq!(logs.iter().map(|log| log.unsettled()).sum::<u64>(), queues.unsettled.len() as u64);

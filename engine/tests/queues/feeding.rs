@@ -1,7 +1,6 @@
 //! What becomes of a feed's records when the full queue that they wait for is deleted.
 
 use millrun_engine::batch::{Builder, Codec, Rules, validate};
-use millrun_engine::catalog;
 use millrun_engine::routing::{ExchangeKind, ExchangeRecord};
 
 use super::*;
@@ -33,11 +32,9 @@ impl Broker {
         self.change(Change::DeclareExchange(exchange)).await;
         self.bind_to_feed("work").await;
 
-        let create =
-            catalog::Change::Create { name: "source".into(), partitions: Some(1), overrides: Default::default() };
-        let topic = self.engine.change_topics(vec![create], false).await.unwrap().remove(0).unwrap();
+        let topic = self.engine.change_topics(vec![create("source", 1, [])], false).await.unwrap().remove(0).unwrap();
         let (mut builder, mut bytes) = (Builder::default(), Vec::new());
-        (0..RECORDS).for_each(|number| builder.push(1 << 40, None, Some(&number.to_le_bytes()), &[]));
+        (0..RECORDS).for_each(|number| builder.push(EPOCH_MS, None, Some(&number.to_le_bytes()), &[]));
         builder.finish(Codec::None, None, &mut bytes);
         let batch = validate(&bytes.into(), &Rules::default()).unwrap();
         self.engine.append(vec![(topic.logs[0], batch)]).await.wait().await.unwrap().remove(0).unwrap();

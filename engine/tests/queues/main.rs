@@ -1,20 +1,24 @@
 //! What queues cost in memory and on disk, on a simulated machine.
 
-#[path = "queues/feeding.rs"]
+#[path = "../common/mod.rs"]
+mod common;
 mod feeding;
-#[path = "queues/tending.rs"]
 mod tending;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use millrun_engine::batch::Header;
 use millrun_engine::clock::Clock;
 use millrun_engine::disk::sim::Machine;
+use millrun_engine::log::Isolation;
 use millrun_engine::message::{Message, Parts, Properties, Table, Value};
 use millrun_engine::queue::{Command, ConsumerId, Delivery, Event, Holder, Publication, Status, Subscription, Verdict};
 use millrun_engine::routing::{Binding, Change, Declaration, Destination, QueueId};
-use millrun_engine::{Engine, Settings, Tuning};
+use millrun_engine::{Engine, Settings, Tuning, Want};
 use tokio::sync::mpsc;
+
+use crate::common::{EPOCH_MS, bytes_of, create, pass_seconds, simulate};
 
 const HOLDER: Holder = Holder(1);
 
@@ -39,9 +43,8 @@ fn declaration(name: &str, arguments: &[(&str, Value)]) -> Change {
 fn live(machine: &Machine, arguments: &[(&str, Value)], body: impl AsyncFnOnce(Broker)) {
     let tuning = Tuning { write_bytes: 4096, direct_bytes: 4096, ..Tuning::default() };
     let settings = Settings { cores: vec![0, 1], tuning, ..Settings::new("/data") };
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-    tokio::task::LocalSet::new().block_on(&runtime, async {
-        let engine = Engine::simulate(settings, machine, Clock::starting_at(1 << 40), 1).await.unwrap();
+    simulate(async {
+        let engine = Engine::simulate(settings, machine, Clock::starting_at(EPOCH_MS), 1).await.unwrap();
         let queue = engine.change_topology(declaration("work", arguments)).await.unwrap().unwrap().unwrap().id;
         body(Broker { engine, queue }).await;
     });
@@ -91,17 +94,8 @@ fn number(delivery: &Delivery) -> u32 {
     u32::from_le_bytes(*delivery.message.parts().body.first_chunk().unwrap())
 }
 
-fn segment_bytes(machine: &Machine) -> u64 {
-    machine
-        .files()
-        .iter()
-        .filter(|(path, _)| path.extension().is_some_and(|it| it == "log"))
-        .map(|(_, length)| length)
-        .sum()
-}
-
 async fn rest() {
-    tokio::time::sleep(Duration::from_secs(3)).await;
+    pass_seconds(3).await;
 }
 
 #[test]
@@ -112,11 +106,11 @@ fn a_message_left_unacknowledged_keeps_only_its_own_segment() {
             broker.publish(first..first + 20, 0).await;
         }
         rest().await;
-        assert!(segment_bytes(&machine) > 2_900_000);
+        assert!(bytes_of(&machine, ".log") > 2_900_000);
         let _stuck = broker.get().await;
         assert_eq!(broker.drain().await, Vec::from_iter(1..3000));
         rest().await;
-        assert!(segment_bytes(&machine) < 300_000, "{}", segment_bytes(&machine));
+        assert!(bytes_of(&machine, ".log") < 300_000, "{}", bytes_of(&machine, ".log"));
     });
     live(&machine, &[], async |broker| {
         let status = broker.status().await;
@@ -124,7 +118,24 @@ fn a_message_left_unacknowledged_keeps_only_its_own_segment() {
         broker.publish([7], 0).await;
         assert_eq!(broker.drain().await, [0, 7]);
         rest().await;
-        assert_eq!(segment_bytes(&machine), 0);
+        assert_eq!(bytes_of(&machine, ".log"), 0);
+    });
+}
+
+#[test]
+fn a_read_of_what_was_settled_behind_a_stuck_message_goes_on_from_the_next() {
+    live(&Machine::new(8), &[], async |broker| {
+        for first in (0..1000).step_by(20) {
+            broker.publish(first..first + 20, 0).await;
+        }
+        let _stuck = broker.get().await;
+        broker.drain().await;
+        rest().await;
+        broker.publish([7], 0).await;
+        let want = Want { log: broker.queue.log(0), offset: 900, max_bytes: 0, isolation: Isolation::Uncommitted };
+        let read = tokio::time::timeout(Duration::from_secs(5), broker.engine.read(vec![want], 0, None));
+        let bytes = read.await.expect("the read never ends").unwrap().remove(0).unwrap().into_bytes();
+        assert_eq!(Header::parse(&bytes).unwrap().base_offset(), 1000);
     });
 }
 
@@ -151,7 +162,7 @@ fn a_queue_that_keeps_up_writes_no_segment() {
             assert!(deliveries.iter().map(number).eq(first..first + 10));
             let bytes = deliveries.iter().map(|delivery| delivery.message.size() as u64).sum();
             broker.engine.tell_queue(broker.queue, Command::Credit(id, bytes)).await;
-            assert_eq!(segment_bytes(&machine), 0);
+            assert_eq!(bytes_of(&machine, ".log"), 0);
         }
     });
 }
@@ -247,7 +258,7 @@ fn a_dead_letter_for_a_stream_waits_out_a_full_disk() {
         let stream = broker.declare("history", &[("x-queue-type", Value::text("stream"))]).await;
         broker.bind_to_fanout("history").await;
         broker.publish([1], 0).await;
-        let used: u64 = machine.files().iter().map(|(_, length)| length).sum();
+        let used = bytes_of(&machine, "");
         machine.set_faults(|faults| faults.capacity_bytes = Some(used + (1 << 20)));
         rest().await;
         broker.settle(&broker.get().await.unwrap(), Verdict::Reject).await;

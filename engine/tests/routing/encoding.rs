@@ -33,11 +33,7 @@ fn every_property(headers: &[u8]) -> Properties<'_> {
 
 #[test]
 fn a_table_keeps_its_order_widths_and_names() {
-    let mut encoded = Vec::new();
-    every_type().encode(&mut encoded);
-    encoded.push(42);
-    let mut rest = &encoded[..];
-    assert_eq!((Table::decode(&mut rest), rest), (Ok(every_type()), &[42][..]));
+    assert_eq!(Table::decode_entries(&every_type().to_bytes()), Ok(every_type()));
     assert_eq!(postcard::from_bytes(&postcard::to_stdvec(&every_type()).unwrap()), Ok(every_type()));
 }
 

@@ -69,8 +69,8 @@ fn quorum_queues_have_a_delivery_limit_two_priorities_and_a_guarantee_only_with_
     };
     let plain = quorum(table! {});
     assert_eq!(
-        (plain.levels(), [None, Some(4), Some(5), Some(255)].map(|priority| plain.level(priority))),
-        (2, [0, 0, 1, 1])
+        (plain.max_priority, [None, Some(4), Some(5), Some(255)].map(|priority| plain.level(priority))),
+        (1, [0, 0, 1, 1])
     );
     assert_eq!((plain.delivery_limit, plain.dead_letter.unwrap().at_least_once), (Some(20), false));
     let tuned = quorum(table! { "x-delivery-limit" => -1, "x-overflow" => "reject-publish" });
@@ -80,7 +80,7 @@ fn quorum_queues_have_a_delivery_limit_two_priorities_and_a_guarantee_only_with_
 #[test]
 fn a_priority_above_the_highest_counts_as_the_highest() {
     let rules = merged("classic", table! { "x-max-priority" => 5 }, table! { "queue-mode" => "lazy" });
-    assert_eq!((rules.levels(), [None, Some(3), Some(200)].map(|priority| rules.level(priority))), (6, [0, 3, 5]));
+    assert_eq!((rules.max_priority, [None, Some(3), Some(200)].map(|priority| rules.level(priority))), (5, [0, 3, 5]));
 }
 
 #[test]

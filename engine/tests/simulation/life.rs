@@ -8,6 +8,7 @@ use millrun_engine::clock::Clock;
 use millrun_engine::disk::sim::Machine;
 use millrun_engine::{Engine, Error, Settings, Tuning, txn};
 
+use crate::common::{EPOCH_MS, simulate};
 use crate::model::Model;
 use crate::{Verdict, audit, feeds, work};
 
@@ -53,7 +54,7 @@ impl World {
             has_feeds: false,
             model: Rc::default(),
             dice,
-            now_ms: 1_800_000_000_000,
+            now_ms: EPOCH_MS,
         }
     }
 
@@ -162,8 +163,7 @@ impl World {
     fn run<T>(&mut self, body: impl AsyncFnOnce(Result<Life, Error>) -> Verdict<T>) -> Verdict<T> {
         self.now_ms += 3_600_000;
         let (settings, seed, now_ms) = (self.any_settings(), self.dice.u64(..), self.now_ms);
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-        tokio::task::LocalSet::new().block_on(&runtime, async {
+        simulate(async {
             let life = async {
                 let engine = Engine::simulate(settings, &self.machine, Clock::starting_at(now_ms), seed).await;
                 body(engine.map(|engine| Life {

@@ -4,6 +4,8 @@
 //! `MILLRUN_SEEDS=100000` runs more of them, and `MILLRUN_SEED=N` runs the one that failed.
 
 mod audit;
+#[path = "../common/mod.rs"]
+mod common;
 mod feeds;
 mod life;
 mod model;

@@ -8,15 +8,15 @@ use std::time::Duration;
 use fastrand::Rng;
 use millrun_engine::Want;
 use millrun_engine::batch::{Builder, Producer, Valid, batches};
-use millrun_engine::catalog::Change;
 use millrun_engine::group::{Action, Answer, Caller, Commit, Name, NewOffset, Request, TopicKey};
 use millrun_engine::log::{Isolation, LogId};
 use millrun_engine::txn::{Joining, Marker, Outcome, Owner, Participant, Refusal};
 use tokio::task::JoinSet;
 
 use crate::Verdict;
-use crate::life::{Life, is_outage};
-use crate::work::text;
+use crate::common::create;
+use crate::life::Life;
+use crate::work::{hear_out, text};
 
 const PLAIN: &str = "plain";
 const COMPACTED: &str = "compacted";
@@ -120,16 +120,13 @@ pub async fn run(life: &Life, mut dice: Rng) -> Verdict {
     let compacting = [("cleanup.policy", "compact"), ("min.cleanable.dirty.ratio", "0.01")];
     for (name, configs) in [(PLAIN, &[][..]), (COMPACTED, &compacting)] {
         let configs = [("internal.segment.bytes", "12000")].iter().chain(configs);
-        let overrides = configs.map(|&(name, value)| (name.into(), value.into())).collect();
-        let change = Change::Create { name: name.into(), partitions: Some(2), overrides };
-        life.engine.change_topics(vec![change], false).await.map_err(text)?;
+        life.engine.change_topics(vec![create(name, 2, configs)], false).await.map_err(text)?;
     }
     let mut tasks = JoinSet::new();
     for client in 0..CLIENTS {
         tasks.spawn_local(work(life.clone(), client, dice.fork()));
     }
-    let faults = tasks.join_all().await.into_iter().filter_map(Result::err);
-    faults.min_by_key(|fault| is_outage(fault)).map_or(Ok(()), Err)
+    hear_out(life, tasks).await
 }
 
 async fn work(life: Life, client: usize, mut dice: Rng) -> Verdict {

@@ -11,6 +11,7 @@ use millrun_engine::log::{AppendError, Isolation, LogId};
 use millrun_engine::{ReadError, Want};
 use tokio::task::JoinSet;
 
+use crate::common::bytes_of;
 use crate::life::Life;
 use crate::model::Sent;
 use crate::{Verdict, queues};
@@ -73,7 +74,7 @@ pub async fn run(life: &Life, mut dice: Rng, squeeze: bool, has_queues: bool) ->
 /// Nearly fills the disk at one action, and gives it room again at a later one.
 pub fn squeeze_disk(life: &Life, action: usize, dice: &mut Rng) {
     if action % 25 == 10 {
-        let used: u64 = life.machine.files().iter().map(|(_, length)| length).sum();
+        let used = bytes_of(&life.machine, "");
         life.machine.set_faults(|faults| faults.capacity_bytes = (action == 10).then(|| used + dice.u64(..600 << 10)));
     }
 }

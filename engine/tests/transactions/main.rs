@@ -1,19 +1,21 @@
 //! Transactions, through the real engine on a simulated machine. The simulation has the crashes.
 
+#[path = "../common/mod.rs"]
+mod common;
 mod epochs;
 mod storage;
 
 use std::time::Duration;
 
 use millrun_engine::batch::{Builder, Producer, batches};
-use millrun_engine::catalog::Change;
 use millrun_engine::clock::Clock;
 use millrun_engine::disk::sim::Machine;
 use millrun_engine::log::{Isolation, LogId};
 use millrun_engine::txn::{Joining, Marker, Outcome, Owner, Refusal};
 use millrun_engine::{Engine, Settings, Want};
 
-const NOW_MS: i64 = 1_800_000_000_000;
+use crate::common::{EPOCH_MS, bounds, create, simulate};
+
 const TIMEOUT: Duration = Duration::from_secs(600);
 
 /// A topic of two partitions, with ten records of 1,000 bytes to a segment.
@@ -24,23 +26,16 @@ struct Broker {
 
 /// Runs until `life` ends, and then cuts the power.
 fn live<T>(machine: &Machine, configs: &[(&str, &str)], life: impl AsyncFnOnce(&Broker) -> T) -> T {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-    let outcome = tokio::task::LocalSet::new().block_on(&runtime, async {
+    let outcome = simulate(async {
         let mut settings = Settings { cores: vec![0, 1], ..Settings::new("/data") };
         (settings.tuning.direct_bytes, settings.tuning.write_bytes) = (4096, 4096);
-        let engine = Engine::simulate(settings, machine, Clock::starting_at(NOW_MS), machine.steps()).await.unwrap();
+        let engine = Engine::simulate(settings, machine, Clock::starting_at(EPOCH_MS), machine.steps()).await.unwrap();
         let configs = [("internal.segment.bytes", "11000")].iter().chain(configs);
-        let overrides = configs.map(|&(name, value)| (name.into(), value.into())).collect();
-        let create = Change::Create { name: "t".into(), partitions: Some(2), overrides };
-        engine.change_topics(vec![create], false).await.unwrap();
+        engine.change_topics(vec![create("t", 2, configs)], false).await.unwrap();
         life(&Broker { logs: engine.catalog().topic("t").unwrap().logs.clone(), engine }).await
     });
     machine.restart();
     outcome
-}
-
-async fn pass_seconds(seconds: u64) {
-    tokio::time::sleep(Duration::from_secs(seconds)).await;
 }
 
 impl Broker {
@@ -52,7 +47,7 @@ impl Broker {
     async fn write(&self, id: &str, owner: Owner, partition: usize, pairs: &[&str]) {
         for (sequence, pair) in (0..).zip(pairs) {
             let (mut builder, value) = (Builder::default(), format!("{pair:1000}"));
-            builder.push(NOW_MS, pair.split('=').next().map(str::as_bytes), Some(value.as_bytes()), &[]);
+            builder.push(EPOCH_MS, pair.split('=').next().map(str::as_bytes), Some(value.as_bytes()), &[]);
             let batch = builder.finish_transactional(Producer { id: owner.id, epoch: owner.epoch, sequence });
             let batches = vec![(self.logs[partition], batch)];
             let pending = self.engine.append_in_transaction(id.into(), owner, Joining::Implied, batches).await;
@@ -73,7 +68,7 @@ impl Broker {
     /// Every record, with a marker as its outcome's name; or, if `Committed`, what an application would get.
     async fn read(&self, partition: usize, isolation: Isolation) -> Vec<String> {
         let (log, mut found) = (self.logs[partition], Vec::new());
-        let mut offset = self.engine.status(vec![log]).await.unwrap().remove(0).unwrap().bounds.start;
+        let mut offset = bounds(&self.engine, log).await.start;
         loop {
             let want = Want { log, offset, max_bytes: 1 << 20, isolation };
             let fetched = self.engine.read(vec![want], 1 << 20, None).await.unwrap().remove(0).unwrap();

@@ -9,7 +9,8 @@ use millrun_engine::log::LogId;
 use millrun_engine::offline::Repair;
 use millrun_engine::txn::Outcome::{Abort, Commit};
 
-use crate::{NOW_MS, live, pass_seconds};
+use crate::common::{EPOCH_MS, pass_seconds};
+use crate::live;
 
 const COMPACTS: [(&str, &str); 2] = [("cleanup.policy", "compact"), ("max.compaction.lag.ms", "1000")];
 
@@ -20,7 +21,7 @@ fn first_segment(machine: &Machine, log: LogId) -> PathBuf {
 }
 
 fn repair(machine: &Machine) {
-    Repair::examine(&machine.volume(), &Directory::new("/data"), NOW_MS, 1).unwrap().apply().unwrap();
+    Repair::examine(&machine.volume(), &Directory::new("/data"), EPOCH_MS, 1).unwrap().apply().unwrap();
 }
 
 #[test]

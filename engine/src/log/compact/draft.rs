@@ -28,14 +28,14 @@ pub struct Draft {
 impl Draft {
     pub fn new(directory: Directory, log: LogId, sources: &[Summary], sifting: Option<Sifting>) -> Self {
         let (first, last) = (sources[0], sources[sources.len() - 1]);
-        let goal = Summary { revision: first.revision + 1, first_append_ms: first.first_append_ms, ..last };
-        let (goal, summary) = (Summary { base: first.base, ..goal }, Summary::empty(first.base));
+        let Summary { base, first_append_ms, .. } = first;
+        let goal = Summary { base, revision: first.revision + 1, first_append_ms, ..last };
         Self {
             sifting,
             directory,
             id: goal.id(log),
             goal,
-            summary,
+            summary: Summary::empty(base),
             index: Index::default(),
             file: None,
             pending: vec![],
