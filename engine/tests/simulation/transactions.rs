@@ -1,4 +1,4 @@
-//! Transactions under the same faults, in both protocols. Clients outlive the broker: after a crash each repeats its
+//! Transactions under the same faults, in both protocols. Clients outlive the broker: after a failure each repeats its
 //! last request, or is replaced. Every transaction writes a plain topic, which shows what became of it; all its other
 //! records, in compacted partitions too, and its offset must agree.
 
@@ -49,6 +49,8 @@ enum Step {
 
 struct Transaction {
     client: usize,
+    /// Whether it is in KIP-890's protocol. A client may change over between any two.
+    renews: bool,
     has_offset: bool,
     may_commit: bool,
     fate: Option<Outcome>,
@@ -99,21 +101,16 @@ impl Model {
             self.writes.push(Write { transaction: serial, log, key, offset: None });
             steps.extend([Step::Add(Participant::Log(log)), Step::Write(number, batch)]);
         }
-        let has_offset = dice.u8(..4) > 0;
+        let (renews, has_offset) = (dice.bool(), dice.u8(..4) > 0);
         if has_offset {
             steps.extend([Step::Add(Participant::Group(name(client))), Step::Stage]);
         }
         steps.push(Step::End(if dice.u8(..4) > 0 { Outcome::Commit } else { Outcome::Abort }));
-        steps.retain(|step| !(renews(client) && matches!(step, Step::Add(_))));
+        steps.retain(|step| !(renews && matches!(step, Step::Add(_))));
         steps.reverse();
-        self.all.push(Transaction { client, has_offset, may_commit: false, fate: None });
+        self.all.push(Transaction { client, renews, has_offset, may_commit: false, fate: None });
         self.clients[client].plan = Some((serial, steps));
     }
-}
-
-/// Half of the clients speak each protocol.
-fn renews(client: usize) -> bool {
-    client.is_multiple_of(2)
 }
 
 pub async fn run(life: &Life, mut dice: Rng) -> Verdict {
@@ -151,7 +148,12 @@ async fn work(life: Life, client: usize, mut dice: Rng) -> Verdict {
                 .map(|(serial, steps)| (*serial, steps[steps.len() - 1].clone()))
                 .unwrap()
         });
-        match take_step(&life, client, owner, serial, step).await? {
+        let mut answer = take_step(&life, client, owner, serial, step.clone()).await?;
+        if answer == Err(Refusal::Stopped) {
+            // A broker whose disk has failed is still there for a moment.
+            answer = take_step(&life, client, owner, serial, step).await?;
+        }
+        match answer {
             Ok(()) => with(&life, |model| {
                 _ = model.clients[client].plan.take_if(|(_, steps)| steps.pop().is_some() && steps.is_empty())
             }),
@@ -172,7 +174,7 @@ async fn take_over(life: &Life, client: usize, dice: &mut Rng) -> Verdict {
     let owner = life.engine.init_transactions(name(client), timeout, None).await.map_err(text)?;
     with(life, |model| model.clients[client].owner = Some(owner));
     let Some(owner) = zombie else { return Ok(()) };
-    match life.engine.end_transaction(name(client), Marker { owner, outcome: Outcome::Commit }, renews(client)).await {
+    match life.engine.end_transaction(name(client), Marker { owner, outcome: Outcome::Commit }, dice.bool()).await {
         Err(Refusal::Fenced) => Ok(()),
         outcome => Err(format!("a zombie's commit got: {}", outcome.map_or_else(text, |_| "success".into()))),
     }
@@ -185,7 +187,8 @@ async fn take_step(
     serial: usize,
     step: Step,
 ) -> Verdict<Result<(), Refusal>> {
-    let (id, joining) = (name(client), if renews(client) { Joining::Implied } else { Joining::Added });
+    let renews = with(life, |model| model.all[serial].renews);
+    let (id, joining) = (name(client), if renews { Joining::Implied } else { Joining::Added });
     match step {
         Step::Add(participant) => return Ok(life.engine.add_to_transaction(id, owner, vec![participant]).await),
         Step::Write(number, batch) => {
@@ -209,7 +212,7 @@ async fn take_step(
         }
         Step::End(outcome) => {
             with(life, |model| model.all[serial].may_commit = outcome == Outcome::Commit);
-            let next = match life.engine.end_transaction(id, Marker { owner, outcome }, renews(client)).await {
+            let next = match life.engine.end_transaction(id, Marker { owner, outcome }, renews).await {
                 Err(refusal) => return Ok(Err(refusal)),
                 Ok(next) => next,
             };
