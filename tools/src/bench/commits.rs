@@ -3,14 +3,12 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
-use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
-use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse, OffsetFetchRequest};
+use kafka_protocol::messages::OffsetCommitRequest;
 
 use super::Bench;
 use super::phase::{Phase, all};
 use super::report::Measured;
-use crate::client::{self, Cluster, Connection, Topic, accepted, only, patiently, text};
+use crate::client::{Connection, Position, Topic, commit_accepted, commit_request, patiently};
 use crate::failure::{Failure, Result};
 
 struct Committer {
@@ -19,7 +17,7 @@ struct Committer {
 }
 
 pub async fn run(bench: &Bench<'_>, groups: u32, in_flight: u32) -> Result<Measured> {
-    let (mut cluster, mut committers) = (Cluster::connect(bench.address).await?, Vec::new());
+    let (mut cluster, mut committers) = (Connection::open(bench.address).await?, Vec::new());
     for _ in 0..groups {
         committers.push(Committer::open(&mut cluster, &bench.topic).await?);
     }
@@ -40,14 +38,12 @@ pub async fn run(bench: &Bench<'_>, groups: u32, in_flight: u32) -> Result<Measu
 
 impl Committer {
     /// Returns once a first commit has shown that the coordinator is ready.
-    async fn open(cluster: &mut Cluster, topic: &Topic) -> Result<Self> {
+    async fn open(cluster: &mut Connection, topic: &Topic) -> Result<Self> {
         let group = super::fresh_name();
         let mut connection = Connection::open(&cluster.coordinator(&group).await?).await?;
-        let partition = |index| OffsetCommitRequestPartition::default().with_partition_index(index);
-        let partitions = (0..topic.partitions as i32).map(partition).collect();
-        let topic = OffsetCommitRequestTopic::default().with_name(text(&topic.name)).with_partitions(partitions);
-        let request = OffsetCommitRequest::default().with_group_id(text(&group)).with_topics(vec![topic]);
-        patiently(async || committed(connection.call(&request).await?)).await?;
+        let starts = Vec::from_iter((0..topic.partitions as i32).map(|partition| Position { partition, offset: 0 }));
+        let request = commit_request(&group, &topic.name, &starts);
+        patiently(async || commit_accepted(connection.call(&request).await?)).await?;
         Ok(Self { connection, request })
     }
 
@@ -59,7 +55,7 @@ impl Committer {
                 in_flight.push_back((self.connection.sender.send(&self.request).await?, now));
             }
             let Some((pending, sent)) = in_flight.pop_front() else { return Ok(()) };
-            committed(self.connection.receiver.receive(pending).await?)?;
+            commit_accepted(self.connection.receiver.receive(pending).await?)?;
             now = Instant::now();
             phase.written.add(now, 1, 0, 0);
             phase.written.time(now - sent, 1);
@@ -69,18 +65,11 @@ impl Committer {
     async fn check(&mut self) -> Result<()> {
         let (group, sent) = (&self.request.group_id, &self.request.topics[0]);
         let indexes = sent.partitions.iter().map(|partition| partition.partition_index).collect();
-        let topic = OffsetFetchRequestTopic::default().with_name(sent.name.clone()).with_partition_indexes(indexes);
-        let request = OffsetFetchRequest::default().with_group_id(group.clone()).with_topics(Some(vec![topic]));
-        let response = self.connection.call(&request).await?;
-        accepted("fetch offsets", response.error_code, None)?;
-        let (found, last) = (only(response.topics)?.partitions, sent.partitions[0].committed_offset);
-        if found.len() != sent.partitions.len() || found.iter().any(|partition| partition.committed_offset != last) {
+        let last = sent.partitions[0].committed_offset;
+        let found = self.connection.committed(group, &sent.name, indexes, false).await?;
+        if found != vec![last; sent.partitions.len()] {
             return Err(Failure::Check(format!("group {} does not hold offset {last}, which it committed", group.0)));
         }
         Ok(())
     }
-}
-
-fn committed(response: OffsetCommitResponse) -> client::Result<()> {
-    only(response.topics)?.partitions.iter().try_for_each(|answer| accepted("commit offsets", answer.error_code, None))
 }

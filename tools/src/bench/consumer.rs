@@ -10,7 +10,7 @@ use tokio::sync::watch;
 
 use super::Bench;
 use super::phase::Phase;
-use crate::client::{Cluster, Connection, Reader, patiently};
+use crate::client::{Connection, Reader, patiently};
 use crate::failure::{Failure, Result};
 
 /// A broker that has acknowledged messages and then serves none for this long has lost them.
@@ -61,7 +61,7 @@ impl Departures {
 impl Consumer {
     /// Commits to `group` from now on. This first commit waits until the coordinator is ready.
     pub async fn commit_to(&mut self, bench: &Bench<'_>, group: &str, interval: Duration) -> Result<()> {
-        let coordinator = Cluster::connect(bench.address).await?.coordinator(group).await?;
+        let coordinator = Connection::open(bench.address).await?.coordinator(group).await?;
         let (mut connection, topic) = (Connection::open(&coordinator).await?, &bench.topic.name);
         patiently(async || connection.commit(group, topic, self.reader.positions()).await).await?;
         self.group = Some(Group { connection, name: group.into(), topic: topic.clone(), interval });

@@ -18,7 +18,7 @@ use super::phase::{Phase, all};
 use super::plan::Load;
 use super::producer::{Lane, Run};
 use super::report::Measured;
-use crate::client::{Cluster, LATEST, Leader, Position, Reader, Topic, Transactor};
+use crate::client::{Connection, LATEST, Leader, Position, Reader, Topic, Transactor};
 use crate::failure::{Failure, Result};
 use crate::units;
 
@@ -59,7 +59,7 @@ struct Feed<'a> {
 }
 
 pub async fn run(bench: &Bench<'_>, output: &Topic, load: &Load, dealer: &Dealer<'_>, every: u32) -> Result<Measured> {
-    let (input, mut cluster) = (&bench.topic, Cluster::connect(bench.address).await?);
+    let (input, mut cluster) = (&bench.topic, Connection::open(bench.address).await?);
     let (mut lanes, mut processors, starts) = (Vec::new(), Vec::new(), vec![0; input.partitions]);
     for (index, (from, to)) in one_by_one(input).iter().zip(&one_by_one(output)).enumerate() {
         lanes.push(Lane::open(index, from, dealer.deck(index, input.partitions, 1), 0).await?);

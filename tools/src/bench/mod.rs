@@ -32,7 +32,7 @@ use self::deck::Dealer;
 use self::host::{Broker, OwnBroker};
 use self::plan::{Plan, refuse};
 use self::report::{Report, Verdict};
-use crate::client::{Cluster, LATEST, Topic, patiently};
+use crate::client::{Connection, LATEST, Topic, patiently};
 use crate::failure::{Failure, Result};
 use crate::output::Output;
 
@@ -74,7 +74,7 @@ pub fn run(args: Args, output: Output) -> Result<()> {
         let outcome = signals.or(measure(&args, &plan, dealer.as_ref(), &topic, &mut made)).await;
         for topic in &made.topics {
             let (Some(address), false) = (&args.kafka, args.keep) else { break };
-            let delete = async { Ok(Cluster::connect(address).await?.delete_topic(topic).await?) };
+            let delete = async { Ok(Connection::open(address).await?.delete_topic(topic).await?) };
             if let Err(failure) = signals.or(delete).await {
                 eprintln!("millrun: the topic {topic} was left behind: {failure}");
             }
@@ -139,7 +139,7 @@ async fn measure<'a>(
 }
 
 async fn find_or_create(address: &str, name: &str, args: &Args, plan: &Plan, made: &mut Vec<String>) -> Result<Topic> {
-    let (mut cluster, configs) = (Cluster::connect(address).await?, plan.topic_configs(args));
+    let (mut cluster, configs) = (Connection::open(address).await?, plan.topic_configs(args));
     match cluster.topic(name).await {
         Err(error) if error.refusal() == Some(ResponseError::UnknownTopicOrPartition) => {}
         found => {

@@ -138,7 +138,7 @@ impl Source {
             if let Some(departures) = run.departures {
                 departures.note(partition, producer, due);
             }
-            self.partitions[index].1.sequence = producer.sequence.wrapping_add_unsigned(messages) & i32::MAX;
+            client::advance(&mut self.partitions[index].1, messages);
             self.turn += 1;
             *scheduled += f64::from(messages);
             run.phase.spend(payload);

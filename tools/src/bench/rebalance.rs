@@ -23,7 +23,7 @@ use super::Bench;
 use super::args::Protocol;
 use super::phase::{Phase, all};
 use super::report::Measured;
-use crate::client::{self, Cluster, Connection, Topic, accepted, patiently, text};
+use crate::client::{self, Connection, Topic, accepted, patiently, text};
 use crate::failure::{Failure, Result};
 
 const HEARTBEAT: Duration = Duration::from_millis(100);
@@ -69,7 +69,7 @@ type Share = Option<(i32, Vec<i32>)>;
 impl<'a> Group<'a> {
     async fn open(bench: &'a Bench<'a>, count: u32, protocol: Protocol) -> Result<Self> {
         let (name, topic, mut members) = (super::fresh_name(), &bench.topic, Vec::new());
-        let coordinator = Cluster::connect(bench.address).await?.coordinator(&name).await?;
+        let coordinator = Connection::open(bench.address).await?.coordinator(&name).await?;
         for _ in 0..count {
             let (connection, group) = (Connection::open(&coordinator).await?, text(&name));
             let id = if protocol == Protocol::Consumer { text(&super::fresh_name()) } else { StrBytes::default() };

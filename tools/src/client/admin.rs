@@ -1,13 +1,13 @@
 //! Changes to topics and groups. Those for partitions and groups must go to their leader or coordinator.
 
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
+use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
 use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
-use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
 use kafka_protocol::messages::{
-    CreatePartitionsRequest, DeleteGroupsRequest, DeleteRecordsRequest, IncrementalAlterConfigsRequest,
-    MetadataRequest, OffsetCommitRequest,
+    CreatePartitionsRequest, CreateTopicsRequest, DeleteGroupsRequest, DeleteRecordsRequest, DeleteTopicsRequest,
+    IncrementalAlterConfigsRequest, MetadataRequest,
 };
 
 use super::{Connection, PATIENCE_MS, Position, Result, accepted, only, text};
@@ -20,6 +20,27 @@ impl Connection {
     pub async fn cluster_id(&mut self) -> Result<Option<String>> {
         let metadata = self.call(&MetadataRequest::default().with_topics(Some(Vec::new()))).await?;
         Ok(metadata.cluster_id.map(|id| id.to_string()))
+    }
+
+    /// Creates a topic with the broker's own replication factor.
+    pub async fn create_topic(&mut self, name: &str, partitions: i32, configs: &[(String, String)]) -> Result<()> {
+        let config = |(name, value): &(String, String)| {
+            CreatableTopicConfig::default().with_name(text(name)).with_value(Some(text(value)))
+        };
+        let topic = CreatableTopic::default()
+            .with_name(text(name))
+            .with_num_partitions(partitions)
+            .with_replication_factor(-1)
+            .with_configs(configs.iter().map(config).collect());
+        let request = CreateTopicsRequest::default().with_topics(vec![topic]).with_timeout_ms(PATIENCE_MS);
+        let answer = only(self.call(&request).await?.topics)?;
+        accepted("create the topic", answer.error_code, answer.error_message.as_deref())
+    }
+
+    pub async fn delete_topic(&mut self, name: &str) -> Result<()> {
+        let request = DeleteTopicsRequest::default().with_topic_names(vec![text(name)]).with_timeout_ms(PATIENCE_MS);
+        let answer = only(self.call(&request).await?.responses)?;
+        accepted("delete the topic", answer.error_code, answer.error_message.as_deref())
     }
 
     /// Creates the topic if it is missing and the broker creates topics on first use.
@@ -59,19 +80,6 @@ impl Connection {
         let request = DeleteRecordsRequest::default().with_topics(vec![topic]).with_timeout_ms(PATIENCE_MS);
         let answers = only(self.call(&request).await?.topics)?.partitions;
         answers.iter().try_for_each(|answer| accepted("delete records", answer.error_code, None))
-    }
-
-    /// Commits from outside the group, which must have no members.
-    pub async fn commit(&mut self, group: &str, topic: &str, positions: &[Position]) -> Result<()> {
-        let partitions = positions.iter().map(|at| {
-            OffsetCommitRequestPartition::default()
-                .with_partition_index(at.partition)
-                .with_committed_offset(at.offset as i64)
-        });
-        let topic = OffsetCommitRequestTopic::default().with_name(text(topic)).with_partitions(partitions.collect());
-        let request = OffsetCommitRequest::default().with_group_id(text(group)).with_topics(vec![topic]);
-        let answers = only(self.call(&request).await?.topics)?.partitions;
-        answers.iter().try_for_each(|answer| accepted("commit offsets", answer.error_code, None))
     }
 
     pub async fn delete_group(&mut self, name: &str) -> Result<()> {

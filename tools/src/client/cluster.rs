@@ -1,24 +1,17 @@
-//! What any broker can tell or do for the whole cluster: topics, their leaders, and groups' coordinators.
+//! Finding things: a topic's leaders, its partitions' offsets, and coordinators.
 
 use std::collections::BTreeMap;
 
-use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
-use kafka_protocol::messages::{
-    CreateTopicsRequest, DeleteTopicsRequest, FindCoordinatorRequest, ListOffsetsRequest, MetadataRequest,
-};
+use kafka_protocol::messages::{FindCoordinatorRequest, ListOffsetsRequest, MetadataRequest};
 
-use super::{Connection, Error, PATIENCE_MS, Position, Result, accepted, only, patiently, text};
-use kafka_protocol::ResponseError;
+use super::{Connection, Error, Position, Result, accepted, only, patiently, text};
 
 /// The timestamps that ask for a partition's first offset, and for the one after its last.
 pub const EARLIEST: i64 = -2;
 pub const LATEST: i64 = -1;
-
-pub struct Cluster {
-    connection: Connection,
-}
 
 #[derive(Clone, Debug)]
 pub struct Topic {
@@ -34,44 +27,13 @@ pub struct Leader {
     pub partitions: Vec<i32>,
 }
 
-impl From<Connection> for Cluster {
-    fn from(connection: Connection) -> Self {
-        Self { connection }
-    }
-}
-
-impl Cluster {
-    pub async fn connect(address: &str) -> Result<Self> {
-        Ok(Self { connection: Connection::open(address).await? })
-    }
-
-    /// Creates a topic with the broker's own replication factor.
-    pub async fn create_topic(&mut self, name: &str, partitions: i32, configs: &[(String, String)]) -> Result<()> {
-        let config = |(name, value): &(String, String)| {
-            CreatableTopicConfig::default().with_name(text(name)).with_value(Some(text(value)))
-        };
-        let topic = CreatableTopic::default()
-            .with_name(text(name))
-            .with_num_partitions(partitions)
-            .with_replication_factor(-1)
-            .with_configs(configs.iter().map(config).collect());
-        let request = CreateTopicsRequest::default().with_topics(vec![topic]).with_timeout_ms(PATIENCE_MS);
-        let answer = only(self.connection.call(&request).await?.topics)?;
-        accepted("create the topic", answer.error_code, answer.error_message.as_deref())
-    }
-
-    pub async fn delete_topic(&mut self, name: &str) -> Result<()> {
-        let request = DeleteTopicsRequest::default().with_topic_names(vec![text(name)]).with_timeout_ms(PATIENCE_MS);
-        let answer = only(self.connection.call(&request).await?.responses)?;
-        accepted("delete the topic", answer.error_code, answer.error_message.as_deref())
-    }
-
+impl Connection {
     /// Where a topic's partitions are. Asking never creates it; wrap this in [`patiently`] for a new topic.
     pub async fn topic(&mut self, name: &str) -> Result<Topic> {
         const ACTION: &str = "describe the topic";
         let wanted = MetadataRequestTopic::default().with_name(Some(text(name)));
         let request = MetadataRequest::default().with_topics(Some(vec![wanted])).with_allow_auto_topic_creation(false);
-        let metadata = self.connection.call(&request).await?;
+        let metadata = self.call(&request).await?;
         let mut topic = only(metadata.topics)?;
         accepted(ACTION, topic.error_code, None)?;
 
@@ -102,29 +64,13 @@ impl Cluster {
 
     async fn find(&mut self, request: FindCoordinatorRequest) -> Result<String> {
         patiently(async || {
-            let answer = self.connection.call(&request).await?;
+            let answer = self.call(&request).await?;
             accepted("name a coordinator", answer.error_code, answer.error_message.as_deref())?;
             Ok(address(&answer.host, answer.port))
         })
         .await
     }
-}
 
-impl Topic {
-    /// Each partition's offset at a time, [`EARLIEST`] or [`LATEST`]. Returns once every leader is serving.
-    pub async fn offsets(&self, timestamp: i64) -> Result<Vec<u64>> {
-        let mut offsets = vec![0; self.partitions];
-        for leader in &self.leaders {
-            let mut connection = Connection::open(&leader.address).await?;
-            for found in connection.offsets(&self.name, &leader.partitions, timestamp).await? {
-                offsets[found.partition as usize] = found.offset;
-            }
-        }
-        Ok(offsets)
-    }
-}
-
-impl Connection {
     /// As [`Topic::offsets`], for some partitions, in order, that this broker leads. No such time is `u64::MAX`.
     pub async fn offsets(&mut self, topic: &str, partitions: &[i32], timestamp: i64) -> Result<Vec<Position>> {
         self.list_offsets(topic, partitions, timestamp, false).await
@@ -158,6 +104,20 @@ impl Connection {
             if as_asked { Ok(found) } else { Err(Error::protocol("offsets came for other partitions than were asked")) }
         })
         .await
+    }
+}
+
+impl Topic {
+    /// Each partition's offset at a time, [`EARLIEST`] or [`LATEST`]. Returns once every leader is serving.
+    pub async fn offsets(&self, timestamp: i64) -> Result<Vec<u64>> {
+        let mut offsets = vec![0; self.partitions];
+        for leader in &self.leaders {
+            let mut connection = Connection::open(&leader.address).await?;
+            for found in connection.offsets(&self.name, &leader.partitions, timestamp).await? {
+                offsets[found.partition as usize] = found.offset;
+            }
+        }
+        Ok(offsets)
     }
 }
 

@@ -6,6 +6,7 @@
 mod admin;
 pub mod amqp;
 mod cluster;
+mod commits;
 mod connection;
 mod produce;
 mod reader;
@@ -15,11 +16,12 @@ mod transaction;
 
 use std::time::{Duration, Instant};
 
-pub use cluster::{Cluster, EARLIEST, LATEST, Leader, Topic};
+pub use cluster::{EARLIEST, LATEST, Leader, Topic};
+pub use commits::{commit_accepted, commit_request};
 pub use connection::{Connection, Pending, Receiver, Sender};
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
-pub use produce::{Outgoing, acknowledged};
+pub use produce::{Outgoing, acknowledged, advance};
 pub use reader::{Position, Reader};
 pub use sasl::{Mechanism, Security};
 pub use security::{Login, Trust};

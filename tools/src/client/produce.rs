@@ -20,6 +20,19 @@ pub struct Outgoing<'a> {
     pub body: &'a [u8],
 }
 
+impl<'a> Outgoing<'a> {
+    /// A whole batch, as a builder made it.
+    pub fn of(partition: i32, batch: &'a [u8]) -> Self {
+        let (&header, body) = batch.split_first_chunk().expect("a batch has a header");
+        Self { partition, header, body }
+    }
+}
+
+/// Moves a producer past the records that it has sent. Sequence numbers wrap to 0.
+pub fn advance(producer: &mut Producer, records: u32) {
+    producer.sequence = producer.sequence.wrapping_add_unsigned(records) & i32::MAX;
+}
+
 impl Connection {
     /// The identity of a new idempotent producer, at sequence 0.
     pub async fn new_producer(&mut self) -> Result<Producer> {

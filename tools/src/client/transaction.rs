@@ -7,18 +7,17 @@ use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
-use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use kafka_protocol::messages::txn_offset_commit_request::{
     TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic,
 };
 use kafka_protocol::messages::{
     AddOffsetsToTxnRequest, AddPartitionsToTxnRequest, ApiKey, ApiVersionsRequest, EndTxnRequest,
-    InitProducerIdRequest, OffsetFetchRequest, TxnOffsetCommitRequest,
+    InitProducerIdRequest, TxnOffsetCommitRequest,
 };
 use millrun_engine::batch::{Batch, Producer};
 
 use super::{
-    Cluster, Connection, Error, Leader, Outgoing, PATIENCE, PATIENCE_MS, Position, Result, accepted, acknowledged,
+    Connection, Error, Leader, Outgoing, PATIENCE, PATIENCE_MS, Position, Result, accepted, acknowledged, advance,
     only, patiently, text,
 };
 
@@ -44,7 +43,7 @@ pub struct Transactor {
 
 impl Transactor {
     /// Writes to the first of `leader`'s partitions.
-    pub async fn open(cluster: &mut Cluster, id: &str, group: &str, topic: &str, leader: &Leader) -> Result<Self> {
+    pub async fn open(cluster: &mut Connection, id: &str, group: &str, topic: &str, leader: &Leader) -> Result<Self> {
         let mut coordinator = Connection::open(&cluster.transaction_coordinator(id).await?).await?;
         let mut group_coordinator = Connection::open(&cluster.coordinator(group).await?).await?;
         let (partition, mut leader) = (leader.partitions[0], Connection::open(&leader.address).await?);
@@ -76,7 +75,7 @@ impl Transactor {
             only(acknowledged(self.leader.receiver.receive(pending).await?)?).map(drop)
         })
         .await?;
-        self.producer.sequence = self.producer.sequence.wrapping_add_unsigned(header.count()) & i32::MAX;
+        advance(&mut self.producer, header.count());
         Ok(())
     }
 
@@ -128,16 +127,10 @@ impl Transactor {
 
     /// The group's offset in a partition, once no transaction is about to change it; or -1.
     pub async fn committed(&mut self, topic: &str, partition: i32) -> Result<i64> {
-        let topic = OffsetFetchRequestTopic::default().with_name(text(topic)).with_partition_indexes(vec![partition]);
-        let request = OffsetFetchRequest::default().with_group_id(text(&self.group)).with_topics(Some(vec![topic]));
-        let request = request.with_require_stable(true);
-        patiently(async || {
-            let response = self.group_coordinator.call(&request).await?;
-            accepted("fetch offsets", response.error_code, None)?;
-            let answer = only(only(response.topics)?.partitions)?;
-            accepted("fetch offsets", answer.error_code, None).map(|()| answer.committed_offset)
-        })
-        .await
+        only(
+            patiently(async || self.group_coordinator.committed(&self.group, topic, vec![partition], true).await)
+                .await?,
+        )
     }
 
     async fn add_partition(&mut self) -> Result<()> {

@@ -7,7 +7,6 @@ use millrun_server::report::{Topic, TopicDetail};
 use serde::Serialize;
 
 use super::{Server, Span, UNKNOWN, block_on, locate, offset, parse_topic, rate};
-use crate::client::Cluster;
 use crate::confirm::Confirmation;
 use crate::failure::Result;
 use crate::output::Output;
@@ -120,8 +119,7 @@ pub fn run(Args { action, server }: Args, output: Output) -> Result<()> {
             }
             Action::Show { name } => show(&name),
             Action::Create(Shape { name, partitions, topic_config }) => {
-                let mut cluster = Cluster::from(server.kafka().await?.1);
-                cluster.create_topic(&name, partitions.unwrap_or(-1), &topic_config).await?;
+                server.kafka().await?.1.create_topic(&name, partitions.unwrap_or(-1), &topic_config).await?;
                 show(&name)
             }
             Action::Edit { shape, unset } => edit(&server, &shape, unset).await.and_then(|()| show(&shape.name)),
@@ -134,7 +132,7 @@ pub fn run(Args { action, server }: Args, output: Output) -> Result<()> {
                     units::size(topic.size_bytes)
                 );
                 confirmation.ask(|err| writeln!(err, "This deletes {what}."))?;
-                Cluster::from(server.kafka().await?.1).delete_topic(&name).await?;
+                server.kafka().await?.1.delete_topic(&name).await?;
                 output.print(&topic, |out| writeln!(out, "Deleted {what}."))
             }
         }

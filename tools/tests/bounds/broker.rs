@@ -5,8 +5,8 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
-use millrun::client::{self, Cluster, Connection, LATEST, Outgoing, Reader, acknowledged};
-use millrun_engine::batch::{Builder, Codec, HEADER_BYTES};
+use millrun::client::{self, Connection, LATEST, Outgoing, Reader, acknowledged};
+use millrun_engine::batch::{Builder, Codec};
 use tempfile::TempDir;
 
 pub const TOPIC: &str = "t";
@@ -59,15 +59,13 @@ impl Broker {
         Connection::open(&self.address).await.unwrap()
     }
 
-    pub async fn create(&self, partitions: i32, configs: &[(String, String)]) -> Cluster {
-        let mut cluster = Cluster::connect(&self.address).await.unwrap();
-        cluster.create_topic(TOPIC, partitions, configs).await.unwrap();
-        cluster
+    pub async fn create(&self, partitions: i32, configs: &[(String, String)]) {
+        self.connect().await.create_topic(TOPIC, partitions, configs).await.unwrap();
     }
 
     /// Reads the whole topic, checks each batch, and counts the records.
     pub async fn count(&self) -> u64 {
-        let topic = Cluster::connect(&self.address).await.unwrap().topic(TOPIC).await.unwrap();
+        let topic = self.connect().await.topic(TOPIC).await.unwrap();
         let (ends, mut count) = (topic.offsets(LATEST).await.unwrap(), 0);
         let mut reader = Reader::open(TOPIC, &topic.leaders[0], &vec![0; ends.len()]).await.unwrap();
         while !reader.has_reached(&ends) {
@@ -120,8 +118,7 @@ pub async fn produce(
     partitions: std::ops::Range<i32>,
     batch: &[u8],
 ) -> client::Result<()> {
-    let (header, body) = batch.split_first_chunk::<HEADER_BYTES>().unwrap();
-    let batches: Vec<_> = partitions.map(|partition| Outgoing { partition, header: *header, body }).collect();
+    let batches: Vec<_> = partitions.map(|partition| Outgoing::of(partition, batch)).collect();
     let pending = connection.sender.produce(TOPIC, &batches).await?;
     acknowledged(connection.receiver.receive(pending).await?).map(drop)
 }

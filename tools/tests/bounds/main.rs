@@ -109,7 +109,7 @@ async fn at_the_disk_limit_producers_are_told_to_retry_and_a_deletion_lets_them_
     broker.kill_and_restart();
     assert_eq!(broker.count().await, sent as u64);
 
-    millrun::client::Cluster::connect(&broker.address).await.unwrap().delete_topic(TOPIC).await.unwrap();
+    broker.connect().await.delete_topic(TOPIC).await.unwrap();
     broker.create(1, &[]).await;
     let mut connection = broker.connect().await;
     patiently(async || produce(&mut connection, 0..1, &batch).await).await.unwrap();

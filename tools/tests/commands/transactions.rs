@@ -1,6 +1,6 @@
 //! How `consume` and `dump` show a topic that transactions wrote.
 
-use millrun::client::{Cluster, Transactor};
+use millrun::client::{Connection, Transactor};
 use millrun_engine::batch::{Batch, Builder, Codec};
 
 use crate::harness::{Broker, Outcome, millrun};
@@ -16,7 +16,7 @@ async fn begin(transactor: &mut Transactor, value: &str) {
 async fn consume_prints_only_what_is_committed_and_dump_shows_the_markers() {
     let broker = Broker::start();
     broker.run("topic create t").text();
-    let mut cluster = Cluster::connect(broker.ready["kafka"].as_str().unwrap()).await.unwrap();
+    let mut cluster = Connection::open(broker.ready["kafka"].as_str().unwrap()).await.unwrap();
     let leader = cluster.topic("t").await.unwrap().leaders.remove(0);
     let mut transactor = Transactor::open(&mut cluster, "x", "unused", "t", &leader).await.unwrap();
     for (value, commits) in [("a", true), ("aborted", false), ("b", true), ("aborted", false)] {

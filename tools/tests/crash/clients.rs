@@ -2,12 +2,8 @@
 
 use std::collections::VecDeque;
 
-use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
-use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
-use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
-use kafka_protocol::messages::{DeleteRecordsRequest, OffsetCommitRequest, OffsetFetchRequest};
 use millrun::client::{
-    Connection, EARLIEST, Error, LATEST, Outgoing, Reader, Result, Topic, accepted, acknowledged, only, text,
+    Connection, EARLIEST, Error, LATEST, Outgoing, Position, Reader, Result, Topic, acknowledged, only,
 };
 use millrun_engine::batch::{Batch, Builder, Codec, Producer};
 
@@ -53,7 +49,8 @@ impl Writer {
                 self.unanswered.push_back(request);
             }
             for request in self.unanswered.range(in_flight.len()..) {
-                let batches: Vec<_> = request.iter().map(|(partition, bytes)| outgoing(*partition, bytes)).collect();
+                let batches: Vec<_> =
+                    request.iter().map(|(partition, bytes)| Outgoing::of(*partition as i32, bytes)).collect();
                 in_flight.push_back(connection.sender.produce(TOPIC, &batches).await?);
             }
             let Some(pending) = in_flight.pop_front() else { return Ok(()) };
@@ -86,11 +83,6 @@ impl Writer {
     }
 }
 
-fn outgoing(partition: usize, bytes: &[u8]) -> Outgoing<'_> {
-    let (header, body) = bytes.split_first_chunk().unwrap();
-    Outgoing { partition: partition as i32, header: *header, body }
-}
-
 /// Commits ever higher offsets, one at a time.
 #[derive(Default)]
 pub struct Committer {
@@ -103,21 +95,13 @@ impl Committer {
         let mut connection = Connection::open(address).await?;
         loop {
             self.sent += 1;
-            let partition = OffsetCommitRequestPartition::default().with_committed_offset(self.sent);
-            let topic = OffsetCommitRequestTopic::default().with_name(text(TOPIC)).with_partitions(vec![partition]);
-            let request = OffsetCommitRequest::default().with_group_id(text(TOPIC)).with_topics(vec![topic]);
-            let answer = only(only(connection.call(&request).await?.topics)?.partitions)?;
-            accepted("commit an offset", answer.error_code, None)?;
+            connection.commit(TOPIC, TOPIC, &[Position { partition: 0, offset: self.sent as u64 }]).await?;
             self.answered = Some(self.sent);
         }
     }
 
     pub async fn check(&self, address: &str) -> Result<()> {
-        let topic = OffsetFetchRequestTopic::default().with_name(text(TOPIC)).with_partition_indexes(vec![0]);
-        let request = OffsetFetchRequest::default().with_group_id(text(TOPIC)).with_topics(Some(vec![topic]));
-        let response = Connection::open(address).await?.call(&request).await?;
-        accepted("fetch offsets", response.error_code, None)?;
-        let found = only(only(response.topics)?.partitions)?.committed_offset;
+        let found = only(Connection::open(address).await?.committed(TOPIC, TOPIC, vec![0], false).await?)?;
         let possible = self.answered.unwrap_or(-1)..=self.sent;
         assert!(possible.contains(&found), "the committed offset is {found}, outside {possible:?}");
         Ok(())
@@ -158,10 +142,6 @@ pub async fn audit(topic: &Topic, ledger: &Ledger) -> Result<()> {
 /// Deletes the records that have passed two audits.
 pub async fn trim(address: &str, ledger: &Ledger) -> Result<()> {
     ledger.forget_oldest();
-    let cut = |(index, start)| DeleteRecordsPartition::default().with_partition_index(index).with_offset(start as i64);
-    let cuts = (0..).zip(ledger.starts()).map(cut).collect();
-    let topic = DeleteRecordsTopic::default().with_name(text(TOPIC)).with_partitions(cuts);
-    let request = DeleteRecordsRequest::default().with_topics(vec![topic]);
-    let answers = only(Connection::open(address).await?.call(&request).await?.topics)?.partitions;
-    answers.iter().try_for_each(|answer| accepted("delete records", answer.error_code, None))
+    let starts = Vec::from_iter((0..).zip(ledger.starts()).map(|(partition, offset)| Position { partition, offset }));
+    Connection::open(address).await?.trim(TOPIC, &starts).await
 }

@@ -20,7 +20,7 @@ use clients::{Committer, PARTITIONS, Writer, audit, follow, trim};
 use disk::Disk;
 use futures_util::future::join_all;
 use ledger::Ledger;
-use millrun::client::{self, Cluster, Topic};
+use millrun::client::{self, Connection, Topic};
 
 const TOPIC: &str = "crash";
 const WRITERS: u64 = 4;
@@ -75,7 +75,7 @@ async fn kills_under_load_lose_duplicate_and_reorder_nothing() {
 impl Trial {
     async fn begin(address: &str, mut dice: fastrand::Rng) -> client::Result<Self> {
         let configs = [("segment.bytes".into(), (2 << 20).to_string())];
-        Cluster::connect(address).await?.create_topic(TOPIC, PARTITIONS as i32, &configs).await?;
+        Connection::open(address).await?.create_topic(TOPIC, PARTITIONS as i32, &configs).await?;
         let mut writers = Vec::new();
         for _ in 0..WRITERS {
             writers.push(Writer::new(address, dice.fork()).await?);
@@ -121,5 +121,5 @@ impl Trial {
 }
 
 async fn topic(address: &str) -> client::Result<Topic> {
-    Cluster::connect(address).await?.topic(TOPIC).await
+    Connection::open(address).await?.topic(TOPIC).await
 }

@@ -10,7 +10,7 @@ use millrun_engine::clock::Clock;
 
 use super::Run;
 use super::bodies::Bodies;
-use crate::client::{Cluster, Connection, Outgoing, acknowledged};
+use crate::client::{Connection, Outgoing, acknowledged};
 use crate::failure::Result;
 
 const BATCH_BYTES: usize = 128 << 10;
@@ -29,8 +29,9 @@ impl<'a> Producer<'a> {
     /// Creates the topic, with one partition so that the queues' order can be checked.
     pub async fn open(address: &str, topic: &'a str, keys: Vec<String>, bodies: &'a Bodies) -> Result<Self> {
         let configs = [("max.message.bytes".into(), i32::MAX.to_string())];
-        Cluster::connect(address).await?.create_topic(topic, 1, &configs).await?;
-        Ok(Self { connection: Connection::open(address).await?, topic, keys, bodies })
+        let mut connection = Connection::open(address).await?;
+        connection.create_topic(topic, 1, &configs).await?;
+        Ok(Self { connection, topic, keys, bodies })
     }
 
     /// Produces while the phase is open, up to the serial number `end`, and returns when all is acknowledged.
@@ -64,9 +65,7 @@ impl<'a> Producer<'a> {
             sent.set(serial);
             batch.clear();
             builder.finish(Codec::None, None, &mut batch);
-            let (&header, body) = batch.split_first_chunk().expect("a batch has a header");
-            let pending =
-                self.connection.sender.produce(self.topic, &[Outgoing { partition: 0, header, body }]).await?;
+            let pending = self.connection.sender.produce(self.topic, &[Outgoing::of(0, &batch)]).await?;
             unanswered.push_back((pending, serial - first, bytes));
             tokio::task::yield_now().await;
         }

@@ -14,7 +14,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use millrun_engine::batch::{Builder, Codec, HEADER_BYTES, Producer};
+use millrun_engine::batch::{Builder, Codec, Producer};
 use millrun_engine::catalog::partition_for;
 use serde::Serialize;
 use tokio::sync::{Notify, mpsc};
@@ -22,7 +22,7 @@ use tokio::sync::{Notify, mpsc};
 use super::routing::Vhost;
 use super::target::Target;
 use super::{Server, Span, block_on};
-use crate::client::{Connection, Outgoing, acknowledged};
+use crate::client::{Connection, Outgoing, acknowledged, advance};
 use crate::failure::Result;
 use crate::lines::Lines;
 use crate::output::Output;
@@ -175,12 +175,11 @@ impl Sending {
                 let Ok(place) = sent.reserve().await else { break };
                 tray.exchange(&mut batch);
                 let ((partition, producer), count) = (turns[0], batch.count());
-                turns[0].1.sequence = producer.sequence.wrapping_add_unsigned(count) & i32::MAX;
+                advance(&mut turns[0].1, count);
                 turns.rotate_left(1);
                 bytes.clear();
                 batch.finish(*codec, Some(producer), &mut bytes);
-                let (&header, body) = bytes.split_first_chunk::<HEADER_BYTES>().expect("a batch has a header");
-                place.send((sender.produce(topic, &[Outgoing { partition, header, body }]).await?, count));
+                place.send((sender.produce(topic, &[Outgoing::of(partition, &bytes)]).await?, count));
             }
             // Dropping it would shut the connection down before the last answers have come.
             Ok(sender)
