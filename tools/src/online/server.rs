@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use millrun_server::amqp::codec::Method as Amqp;
 use millrun_server::report::{Directions, GroupDetail, Listener, Problem, TopicDetail};
 use millrun_server::{Address, tls_provider};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -224,25 +223,4 @@ impl Server {
         let trust = tls.then(|| known.unwrap_or_else(|| self.credentials.trust())).transpose()?;
         Ok((advertised.clone().unwrap_or(Address { host, port: *port }.to_string()), trust))
     }
-}
-
-/// Declares a queue that ends with the connection, and returns the name that the broker gave it.
-pub async fn temporary_queue(connection: &mut amqp::Connection) -> Result<String> {
-    let declare = Amqp::QueueDeclare {
-        queue: b"",
-        passive: false,
-        durable: false,
-        exclusive: true,
-        auto_delete: false,
-        no_wait: false,
-        arguments: &[],
-    };
-    let mut name = String::new();
-    let keep = |answer: Amqp<'_>| {
-        if let Amqp::QueueDeclareOk { queue, .. } = answer {
-            name = String::from_utf8_lossy(queue).into();
-        }
-    };
-    connection.call_each([declare], keep).await?;
-    Ok(name)
 }

@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 use super::Run;
 use super::bodies::{Bodies, PERSISTENT};
 use super::plan::QueueLoad;
-use crate::client::amqp::{Connection, Error, Incoming, Url};
+use crate::client::amqp::{Connection, Error, Incoming, Url, subscription};
 use crate::failure::{Failure, Result};
 use crate::units;
 
@@ -114,11 +114,6 @@ impl<'a> Consumer<'a> {
 
 fn subscriptions<'a>(queues: &'a [String], tags: &'a [String], no_wait: bool) -> impl Iterator<Item = Method<'a>> {
     queues.iter().zip(tags).map(move |(queue, tag)| subscription(queue, tag, false, no_wait))
-}
-
-pub fn subscription<'a>(queue: &'a str, tag: &'a str, no_ack: bool, no_wait: bool) -> Method<'a> {
-    let (queue, consumer_tag) = (queue.as_bytes(), tag.as_bytes());
-    Method::BasicConsume { queue, consumer_tag, no_local: false, no_ack, exclusive: false, no_wait, arguments: &[] }
 }
 
 impl Expected<'_> {

@@ -72,7 +72,7 @@ pub(super) async fn measure(args: &Args, load: &QueueLoad, name: &str, made: &mu
     };
     let pid = made.broker.as_ref().map(OwnBroker::pid).or(args.broker_pid);
     if args.workload == Workload::Rpc {
-        return Ok((broker, rpc::run(args, load, &url, name, &bodies, pid).await?));
+        return Ok((broker, rpc::run(args, load, &url, &bodies, pid).await?));
     }
     let (queues, sent) = (names(name, load), Cell::new(0));
     let mut publisher = Publisher::open(&url, routes::publishes(name, &queues, load), &bodies).await?;

@@ -8,14 +8,13 @@ use millrun_engine::message::Properties;
 use millrun_server::amqp::codec::{Method, put_content};
 
 use super::bodies::Bodies;
-use super::consumer::subscription;
 use super::plan::QueueLoad;
 use crate::bench::args::Args;
 use crate::bench::cpu::Meter;
 use crate::bench::phase::Phase;
 use crate::bench::plan::refuse;
 use crate::bench::report::{Flow, Measured, Verdict};
-use crate::client::amqp::{CHANNEL, Connection, Incoming, Receiver, Sender, Url};
+use crate::client::amqp::{CHANNEL, Connection, Incoming, Receiver, Sender, Url, subscription};
 use crate::failure::{Failure, Result};
 use crate::units;
 
@@ -30,25 +29,9 @@ struct Caller<'a> {
     calls: u64,
 }
 
-pub async fn run(
-    args: &Args,
-    load: &QueueLoad,
-    url: &Url,
-    queue: &str,
-    bodies: &Bodies,
-    pid: Option<u32>,
-) -> Result<Measured> {
+pub async fn run(args: &Args, load: &QueueLoad, url: &Url, bodies: &Bodies, pid: Option<u32>) -> Result<Measured> {
     let (mut requester, mut responder) = (Connection::open(url).await?, Connection::open(url).await?);
-    let declare = Method::QueueDeclare {
-        queue: queue.as_bytes(),
-        passive: false,
-        durable: false,
-        exclusive: true,
-        auto_delete: false,
-        no_wait: false,
-        arguments: &[],
-    };
-    responder.call(declare).await?;
+    let queue = &responder.temporary_queue().await?;
     responder.call(subscription(queue, "requests", true, false)).await?;
     requester.call(subscription(REPLY_TO, "replies", true, false)).await?;
     let mut caller = Caller { requester, responder, queue, load, bodies, calls: 0 };

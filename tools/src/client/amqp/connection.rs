@@ -87,6 +87,24 @@ impl Connection {
         Ok(())
     }
 
+    /// Declares a queue that ends with the connection, and returns the name that the broker gave it.
+    pub async fn temporary_queue(&mut self) -> Result<String> {
+        self.sender.put(Method::QueueDeclare {
+            queue: b"",
+            passive: false,
+            durable: false,
+            exclusive: true,
+            auto_delete: false,
+            no_wait: false,
+            arguments: &[],
+        });
+        self.answer(|answer| match answer {
+            Method::QueueDeclareOk { queue, .. } => Some(String::from_utf8_lossy(queue).into()),
+            _ => None,
+        })
+        .await
+    }
+
     /// Returns once the broker has dealt with all that was sent.
     pub async fn close(mut self) -> Result<()> {
         self.call(Method::ChannelClose { code: 200, text: b"", class: 0, method: 0 }).await?;
@@ -125,6 +143,12 @@ impl Sender {
         self.written = 0;
         Ok(())
     }
+}
+
+/// `basic.consume`, with no arguments.
+pub fn subscription<'a>(queue: &'a str, tag: &'a str, no_ack: bool, no_wait: bool) -> Method<'a> {
+    let (queue, consumer_tag) = (queue.as_bytes(), tag.as_bytes());
+    Method::BasicConsume { queue, consumer_tag, no_local: false, no_ack, exclusive: false, no_wait, arguments: &[] }
 }
 
 fn client_properties() -> Vec<u8> {

@@ -6,7 +6,7 @@ mod connection;
 mod receiver;
 mod url;
 
-pub use connection::{CHANNEL, Connection, Sender};
+pub use connection::{CHANNEL, Connection, Sender, subscription};
 pub use receiver::{Incoming, Receiver};
 pub use url::Url;
 

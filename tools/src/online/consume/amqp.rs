@@ -10,16 +10,15 @@ use millrun_server::report::{Exchange, Queue};
 use serde::Serialize;
 
 use super::{Args, Sink};
-use crate::client::amqp::{Connection, Incoming};
+use crate::client::amqp::{Connection, Incoming, subscription};
 use crate::failure::{Failure, Result};
 use crate::message::Shown;
-use crate::online::server::temporary_queue;
 use crate::online::target::Node;
 use crate::output::{Output, write_failure, write_json};
 use crate::point::Point;
 
 const PREFETCH_MAX: u64 = 1000;
-const TAG: &[u8] = b"millrun-consume";
+const TAG: &str = "millrun-consume";
 /// After this long without a message, the queue is taken to have run dry.
 const QUIET: Duration = Duration::from_millis(200);
 
@@ -59,7 +58,7 @@ pub(super) async fn consume(args: &Args, node: &Node, output: Output) -> Result<
         Node::Exchange(name) => {
             let key = binding_key(args, &args.server.get(&args.vhost.one("exchanges", name))?)?;
             let mut connection = args.server.amqp(vhost).await?.0;
-            let queue = temporary_queue(&mut connection).await?;
+            let queue = connection.temporary_queue().await?;
             let [queue_name, exchange, routing_key] = [&queue, name, key].map(str::as_bytes);
             let bind = Method::QueueBind { queue: queue_name, exchange, routing_key, no_wait: false, arguments: &[] };
             connection.call(bind).await?;
@@ -99,16 +98,7 @@ impl Taker {
     async fn take(&mut self, queue: &str, has_ended: impl Fn() -> Result<bool>) -> Result<()> {
         let prefetch = self.wanted.min(PREFETCH_MAX);
         let qos = Method::BasicQos { prefetch_size: 0, prefetch_count: prefetch as u16, global: false };
-        let consume = Method::BasicConsume {
-            queue: queue.as_bytes(),
-            consumer_tag: TAG,
-            no_local: false,
-            no_ack: false,
-            exclusive: false,
-            no_wait: false,
-            arguments: &[],
-        };
-        self.connection.call_each([qos, consume], |_| {}).await?;
+        self.connection.call_each([qos, subscription(queue, TAG, false, false)], |_| {}).await?;
         loop {
             self.write_out()?;
             if self.written == self.wanted {
@@ -122,7 +112,7 @@ impl Taker {
                 Err(_) => self.acknowledge(self.written).await?,
             }
         }
-        self.connection.sender.put(Method::BasicCancel { consumer_tag: TAG, no_wait: false });
+        self.connection.sender.put(Method::BasicCancel { consumer_tag: TAG.as_bytes(), no_wait: false });
         self.connection.sender.flush().await?;
         while !self.write_out()? {
             self.connection.receiver.fill().await?;
