@@ -27,6 +27,11 @@ pub enum Failure {
     Signal(u8),
 }
 
+/// A usage error, if something is wrong.
+pub fn refuse(is_wrong: bool, why: &str) -> Result<()> {
+    if is_wrong { Err(Failure::Usage(why.into())) } else { Ok(()) }
+}
+
 impl Failure {
     /// Says what went wrong, on standard error.
     pub fn report(self) -> ExitCode {

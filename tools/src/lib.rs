@@ -8,17 +8,24 @@
 pub mod bench;
 pub mod client;
 pub mod config;
-pub mod confirm;
+mod confirm;
 mod credentials;
 pub mod dump;
 pub mod failure;
 mod host;
-pub mod lines;
+mod lines;
 mod message;
 pub mod online;
 pub mod output;
-pub mod point;
+mod point;
 pub mod repair;
 pub mod serve;
-pub mod table;
-pub mod units;
+mod table;
+mod units;
+
+use anyhow::Context;
+
+/// Every command has one thread for its own work.
+fn block_on<T>(work: impl Future<Output = failure::Result<T>>) -> failure::Result<T> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().context("could not start")?.block_on(work)
+}

@@ -1,10 +1,35 @@
-//! A queue's message, as `consume --json` and `dump` show it.
+//! Users' bytes and a queue's messages, as `consume --json` and `dump` show them.
 
+use std::fmt;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
 use millrun_engine::message::{Parts, Properties};
 use millrun_server::report::{Object, bytes_to_json, properties_to_json};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
-use crate::dump::lines::Data;
+use crate::table::escape;
+
+/// A user's bytes. In JSON they are a string, null, or `{"base64": ...}` if they are not UTF-8.
+pub struct Data<'a>(pub Option<&'a [u8]>);
+
+impl Serialize for Data<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Some(bytes) = self.0 else { return serializer.serialize_none() };
+        match str::from_utf8(bytes) {
+            Ok(text) => serializer.serialize_str(text),
+            Err(_) => serializer.collect_map([("base64", BASE64_STANDARD.encode(bytes))]),
+        }
+    }
+}
+
+impl fmt::Display for Data<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Some(bytes) => write!(f, "\"{}\"", escape(bytes)),
+            None => f.write_str("null"),
+        }
+    }
+}
 
 #[derive(Serialize)]
 pub struct Shown<'a> {

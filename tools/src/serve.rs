@@ -14,9 +14,9 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::Serialize;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, refuse};
 use crate::output::Output;
-use crate::units::{self, parse_duration, parse_size};
+use crate::units::{self, parse_assignment, parse_duration, parse_size};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -160,10 +160,6 @@ fn parse_message_size(text: &str) -> Result<u64, String> {
     if size <= MESSAGE_BYTES_MAX { Ok(size) } else { Err(format!("the most is {}", units::size(MESSAGE_BYTES_MAX))) }
 }
 
-pub fn parse_assignment(text: &str) -> Result<(String, String), String> {
-    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("expected NAME=VALUE".into())
-}
-
 #[derive(Serialize)]
 struct Ready {
     kafka: SocketAddr,
@@ -186,8 +182,7 @@ pub fn run(args: Args, output: Output) -> Result<()> {
 
     let settings = args.engine_settings()?;
     crate::host::fit_allocator(settings.memory_bytes, settings.cores.len());
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().context("could not start")?;
-    runtime.block_on(async {
+    crate::block_on(async {
         let listen = |kind| signal(kind).context("could not listen for signals");
         let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
         let mut signalled = std::pin::pin!(async {
@@ -271,21 +266,15 @@ impl Args {
             settings.cores = std::collections::BTreeSet::from_iter(self.cores.iter().copied()).into_iter().collect();
         }
         settings.memory_bytes = self.memory.unwrap_or_else(|| default_memory(settings.cores.len()));
-        if settings.memory_bytes < MEMORY_BYTES_MIN {
-            return Err(Failure::Usage(format!("--memory must be at least {}", units::size(MEMORY_BYTES_MIN))));
-        }
-        let reserve = settings.tuning.reserve_bytes * settings.cores.len() as u64;
-        if self.disk.is_some_and(|disk| disk < 4 * reserve) {
-            return Err(Failure::Usage(format!(
-                "--disk must be at least {} with this many cores",
-                units::size(4 * reserve)
-            )));
-        }
-        if self.group_heartbeat_interval.is_zero() || self.group_heartbeat_interval >= self.group_session_timeout {
-            return Err(Failure::Usage(
-                "--group-heartbeat-interval must lie between 0 and --group-session-timeout".into(),
-            ));
-        }
+        let least = units::size(MEMORY_BYTES_MIN);
+        refuse(settings.memory_bytes < MEMORY_BYTES_MIN, &format!("--memory must be at least {least}"))?;
+        let disk_min = 4 * settings.tuning.reserve_bytes * settings.cores.len() as u64;
+        let too_small = format!("--disk must be at least {} with this many cores", units::size(disk_min));
+        refuse(self.disk.is_some_and(|disk| disk < disk_min), &too_small)?;
+        refuse(
+            self.group_heartbeat_interval.is_zero() || self.group_heartbeat_interval >= self.group_session_timeout,
+            "--group-heartbeat-interval must lie between 0 and --group-session-timeout",
+        )?;
         settings.disk_bytes = self.disk;
         settings.io = match self.io {
             IoChoice::Auto => Io::Auto,

@@ -1,4 +1,4 @@
-//! Sizes, durations and counts as people type and read them. The parsers suit clap's `value_parser`.
+//! Sizes, durations, counts and settings as people type and read them. The parsers suit clap's `value_parser`.
 
 use std::time::Duration;
 
@@ -24,6 +24,11 @@ pub fn parse_size(text: &str) -> Result<u64, String> {
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let nanoseconds = if text == "0" { Some(0) } else { parse(text, &NANOSECONDS) };
     nanoseconds.map(Duration::from_nanos).ok_or_else(|| "expected a duration such as 250ms, 10s, 5m, 2h or 7d".into())
+}
+
+/// From `NAME=VALUE`, whose value may have more equals signs.
+pub fn parse_assignment(text: &str) -> Result<(String, String), String> {
+    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("expected NAME=VALUE".into())
 }
 
 fn parse<'a>(text: &str, units: impl IntoIterator<Item = &'a (&'a str, u64)>) -> Option<u64> {

@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::login::LoginArgs;
 use super::queue::QueueArgs;
-use crate::units::{parse_duration, parse_size};
+use crate::units::{parse_assignment, parse_duration, parse_size};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -46,7 +46,7 @@ pub struct Args {
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=100_000))]
     pub partitions: Option<u32>,
     /// A setting of the new topic
-    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_setting)]
+    #[arg(long, value_name = "NAME=VALUE", value_parser = parse_assignment)]
     pub topic_config: Vec<(String, String)>,
     /// The longest that the timed part starts new work for [default: 10s]
     #[arg(long, value_parser = parse_duration)]
@@ -95,7 +95,7 @@ pub struct MessageArgs {
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     pub request: Option<u64>,
     /// none, gzip, snappy, lz4 or zstd
-    #[arg(long, value_parser = parse_codec)]
+    #[arg(long)]
     pub codec: Option<Codec>,
     /// Producers, each writing to every partition
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=10_000))]
@@ -192,12 +192,4 @@ pub enum Protocol {
     Classic,
     /// ConsumerGroupHeartbeat (KIP-848)
     Consumer,
-}
-
-fn parse_codec(name: &str) -> Result<Codec, &'static str> {
-    Codec::ALL.into_iter().find(|codec| codec.name() == name).ok_or("expected none, gzip, snappy, lz4 or zstd")
-}
-
-fn parse_setting(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("expected KEY=VALUE")
 }

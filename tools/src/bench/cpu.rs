@@ -13,7 +13,7 @@ const SAMPLE: Duration = Duration::from_millis(300);
 const RESTING_SHARE: f64 = 0.05;
 const WAIT_MAX: Duration = Duration::from_secs(10);
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub struct Cpu {
     pub generator_seconds: f64,
     #[serde(flatten)]

@@ -8,8 +8,8 @@ use std::rc::Rc;
 
 use millrun_engine::batch::{Batch, Builder, Codec, HEADER_BYTES, Producer};
 
-use super::plan::{Load, Payload, REQUEST_BYTES_MAX, refuse};
-use crate::failure::Result;
+use super::plan::{Load, Payload, REQUEST_BYTES_MAX};
+use crate::failure::{Result, refuse};
 use crate::lines::Lines;
 
 const SERIAL_BYTES: usize = 8;

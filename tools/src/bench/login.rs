@@ -3,11 +3,10 @@
 use std::fmt;
 use std::sync::OnceLock;
 
-use super::plan::refuse;
 use crate::client::amqp::Url;
 use crate::client::{Mechanism, Security};
 use crate::credentials::Credentials;
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, refuse};
 
 #[derive(clap::Args)]
 pub struct LoginArgs {

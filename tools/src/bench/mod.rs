@@ -30,10 +30,10 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use self::cpu::Meter;
 use self::deck::Dealer;
 use self::host::{Broker, OwnBroker};
-use self::plan::{Plan, refuse};
+use self::plan::Plan;
 use self::report::{Report, Verdict};
 use crate::client::{Connection, LATEST, Topic, patiently};
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, refuse};
 use crate::output::Output;
 
 /// A broker and a topic, ready for a workload.
@@ -68,8 +68,7 @@ pub fn run(args: Args, output: Output) -> Result<()> {
     args.login.apply(&args)?;
 
     let topic = args.topic.clone().unwrap_or_else(fresh_name);
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().context("could not start")?;
-    let report = runtime.block_on(async {
+    let report = crate::block_on(async {
         let (mut signals, mut made) = (Signals::catch().context("could not catch signals")?, Made::default());
         let outcome = signals.or(measure(&args, &plan, dealer.as_ref(), &topic, &mut made)).await;
         for topic in &made.topics {

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::args::{Args, MessageArgs, Mode, Protocol, Workload};
 use super::queue::{QueueArgs, QueueLoad};
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, refuse};
 use crate::units;
 
 const KIB: u64 = 1 << 10;
@@ -216,10 +216,6 @@ fn system_log() -> Result<PathBuf> {
     let has_lines = |path: &&str| std::fs::File::open(path).and_then(|f| f.metadata()).is_ok_and(|m| m.len() > 0);
     let found = SYSTEM_LOGS.into_iter().find(has_lines).map(PathBuf::from);
     found.ok_or_else(|| Failure::Usage("the zstd workload sends real log lines: name a file with --input".into()))
-}
-
-pub fn refuse(is_wrong: bool, why: &str) -> Result<()> {
-    if is_wrong { Err(Failure::Usage(why.into())) } else { Ok(()) }
 }
 
 fn lossy<S: serde::Serializer>(path: &std::path::Path, serializer: S) -> Result<S::Ok, S::Error> {

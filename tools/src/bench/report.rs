@@ -30,7 +30,7 @@ pub struct Report<'a> {
     pub measured: Measured,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Measured {
     pub produce: Option<Flow>,
     pub consume: Option<Flow>,
@@ -100,21 +100,8 @@ impl TryFrom<Result<String>> for Verdict {
 
 impl Measured {
     pub fn new(cpu: Cpu) -> Self {
-        Self {
-            produce: None,
-            consume: None,
-            commit: None,
-            call: None,
-            transactions: None,
-            intervals: None,
-            settle_seconds: None,
-            skipped: 0,
-            seconds: None,
-            held_up_seconds: None,
-            peak_resident_bytes: cpu.broker.as_ref().map(|broker| broker.peak_resident_bytes),
-            cpu,
-            check: None,
-        }
+        let peak_resident_bytes = cpu.broker.as_ref().map(|broker| broker.peak_resident_bytes);
+        Self { peak_resident_bytes, cpu, ..Self::default() }
     }
 }
 

@@ -1,20 +1,18 @@
 //! Each kind of line that a dump prints, as JSON and as text.
 
 use std::borrow::Cow;
-use std::fmt;
 use std::io::{self, BufWriter, StdoutLock, Write};
 use std::ops::Range;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use millrun_engine::batch::{Header, Record};
 use millrun_engine::journal::Append;
 use millrun_engine::log::{LogId, Mark};
 use millrun_engine::offline::Fault;
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 
 use super::Name;
 use crate::failure::Result;
-use crate::message::Shown;
+use crate::message::{Data, Shown};
 use crate::output::{Output, write_failure, write_json};
 use crate::table::{Table, escape};
 use crate::units;
@@ -50,28 +48,6 @@ pub struct QueueTotals {
     pub segments: u64,
     /// Of the segments, which may have settled messages too.
     pub bytes: u64,
-}
-
-/// A user's bytes. In JSON they are a string, null, or `{"base64": ...}` if they are not UTF-8.
-pub struct Data<'a>(pub Option<&'a [u8]>);
-
-impl Serialize for Data<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Some(bytes) = self.0 else { return serializer.serialize_none() };
-        match str::from_utf8(bytes) {
-            Ok(text) => serializer.serialize_str(text),
-            Err(_) => serializer.collect_map([("base64", BASE64_STANDARD.encode(bytes))]),
-        }
-    }
-}
-
-impl fmt::Display for Data<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0 {
-            Some(bytes) => write!(f, "\"{}\"", escape(bytes)),
-            None => f.write_str("null"),
-        }
-    }
 }
 
 #[derive(Serialize)]

@@ -1,7 +1,7 @@
 //! `millrun dump`: shows what a data directory, a partition or one file holds. It never writes to any of them.
 
 mod files;
-pub(crate) mod lines;
+mod lines;
 mod partition;
 mod queues;
 

@@ -14,10 +14,11 @@ mod target;
 pub mod topic;
 pub mod user;
 
-use anyhow::{Context, anyhow};
+use anyhow::anyhow;
 use millrun_server::report::TopicDetail;
 
 use self::server::Server;
+use crate::block_on;
 use crate::client::{Connection, Position};
 use crate::failure::{Failure, Result};
 use crate::point::Point;
@@ -25,10 +26,6 @@ use crate::units;
 
 /// What a table shows for a value that is not known.
 const UNKNOWN: &str = "-";
-
-fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build().context("could not start")?.block_on(work)
-}
 
 fn parse_topic(text: &str) -> Result<String, String> {
     if text.starts_with("queue:") || text.starts_with("exchange:") {

@@ -8,8 +8,8 @@ use millrun_server::report::{Binding, DEFAULT_EXCHANGE, Object};
 use serde_json::Value;
 
 use super::server::quote;
-use crate::serve::parse_assignment;
 use crate::table::Table;
+use crate::units::parse_assignment;
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Vhost {

@@ -11,9 +11,8 @@ use crate::confirm::Confirmation;
 use crate::failure::Result;
 use crate::output::Output;
 use crate::point::Point;
-use crate::serve::parse_assignment;
 use crate::table::Table;
-use crate::units;
+use crate::units::{self, parse_assignment};
 
 const EXAMPLES: &str = "\
 Examples:

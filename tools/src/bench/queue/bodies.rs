@@ -5,9 +5,9 @@
 use bytes::BytesMut;
 use millrun_server::amqp::codec::{FRAME_OVERHEAD, Header, put_content, put_header};
 
-use crate::bench::plan::{Payload, REQUEST_BYTES_MAX, refuse};
+use crate::bench::plan::{Payload, REQUEST_BYTES_MAX};
 use crate::client::amqp::CHANNEL;
-use crate::failure::Result;
+use crate::failure::{Result, refuse};
 use crate::lines::Lines;
 
 /// Properties with nothing but a delivery mode of 2.

@@ -29,10 +29,9 @@ use super::args::{Args, Workload};
 use super::cpu::Meter;
 use super::host::{Broker, OwnBroker};
 use super::phase::Phase;
-use super::plan::refuse;
 use super::report::{Flow, Measured};
 use crate::client::amqp::{Connection, Url};
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, refuse};
 use crate::units;
 
 /// What the publisher and the consumer share during one phase.

@@ -4,9 +4,9 @@ use clap::{ValueEnum, value_parser};
 use serde::Serialize;
 
 use crate::bench::args::{Args, GroupArgs, MessageArgs, Workload};
-use crate::bench::plan::{Payload, REQUEST_BYTES_MAX, refuse};
+use crate::bench::plan::{Payload, REQUEST_BYTES_MAX};
 use crate::client::amqp::Url;
-use crate::failure::Result;
+use crate::failure::{Result, refuse};
 use crate::units;
 
 #[derive(Debug, Default, PartialEq, clap::Args)]

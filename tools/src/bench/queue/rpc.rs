@@ -12,10 +12,9 @@ use super::plan::QueueLoad;
 use crate::bench::args::Args;
 use crate::bench::cpu::Meter;
 use crate::bench::phase::Phase;
-use crate::bench::plan::refuse;
 use crate::bench::report::{Flow, Measured, Verdict};
 use crate::client::amqp::{CHANNEL, Connection, Incoming, Receiver, Sender, Url, subscription};
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, refuse};
 use crate::units;
 
 const REPLY_TO: &str = "amq.rabbitmq.reply-to";

@@ -26,8 +26,7 @@ use crate::client::{Connection, Outgoing, acknowledged, advance};
 use crate::failure::Result;
 use crate::lines::Lines;
 use crate::output::Output;
-use crate::serve::parse_assignment;
-use crate::units;
+use crate::units::{self, parse_assignment};
 
 const EXAMPLES: &str = "\
 Examples:
