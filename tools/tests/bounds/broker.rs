@@ -1,13 +1,13 @@
 //! A real `millrun serve` on a temporary directory, and the few requests that these tests make of it.
 
-use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
 
 use millrun::client::{self, Connection, LATEST, Outgoing, Reader, acknowledged};
 use millrun_engine::batch::{Builder, Codec};
 use tempfile::TempDir;
+
+use crate::common::{Running, SERVE, directory, millrun};
 
 pub const TOPIC: &str = "t";
 
@@ -15,7 +15,7 @@ pub const TOPIC: &str = "t";
 pub type Confine = fn() -> std::io::Result<()>;
 
 pub struct Broker {
-    process: Child,
+    process: Running,
     home: TempDir,
     flags: Vec<&'static str>,
     confine: Confine,
@@ -25,18 +25,14 @@ pub struct Broker {
 
 impl Broker {
     pub fn start(flags: &[&'static str], confine: Confine) -> Self {
-        let home = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let home = directory();
         let (process, address, io) = launch(&home, flags, confine);
         Self { process, home, flags: flags.to_vec(), confine, address, io }
     }
 
     pub fn kill_and_restart(&mut self) {
-        self.kill();
+        self.process.0.kill().and(self.process.0.wait()).unwrap();
         (self.process, self.address, self.io) = launch(&self.home, &self.flags, self.confine);
-    }
-
-    fn kill(&mut self) {
-        self.process.kill().and(self.process.wait()).unwrap();
     }
 
     pub fn data(&self) -> PathBuf {
@@ -50,7 +46,7 @@ impl Broker {
 
     /// A line of `/proc/PID/status`, such as `VmHWM` for the peak resident size.
     pub fn mebibytes(&self, field: &str) -> u64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.0.id())).unwrap();
         let line = status.lines().find(|line| line.starts_with(field)).unwrap();
         line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() >> 10
     }
@@ -79,28 +75,13 @@ impl Broker {
     }
 }
 
-impl Drop for Broker {
-    fn drop(&mut self) {
-        self.kill();
-    }
-}
-
-fn launch(home: &TempDir, flags: &[&str], confine: Confine) -> (Child, String, String) {
-    let core = millrun_engine::Settings::new("").cores[0].to_string();
-    let mut command = Command::new(env!("CARGO_BIN_EXE_millrun"));
-    command.args(["serve", "--json", "--kafka=127.0.0.1:0", "--amqp=127.0.0.1:0", "--http=127.0.0.1:0"]);
-    command.args(["--data-dir=data", "--cores", &core]);
-    let log = std::fs::File::create(home.path().join("log")).unwrap();
-    command.args(flags).current_dir(home).stdout(Stdio::piped()).stderr(log);
+fn launch(home: &TempDir, flags: &[&str], confine: Confine) -> (Running, String, String) {
+    let (core, log) = (millrun_engine::Settings::new("").cores[0], home.path().join("log"));
+    let mut command = millrun(&format!("{SERVE} --data-dir data --cores {core}"));
+    command.args(flags).current_dir(home).stderr(std::fs::File::create(&log).unwrap());
     // SAFETY: a `Confine` only makes system calls.
-    let mut process = unsafe { command.pre_exec(confine) }.spawn().unwrap();
-    let mut out = BufReader::new(process.stdout.take().unwrap());
-    out.fill_buf().unwrap();
-    let ready: serde_json::Value = serde_json::Deserializer::from_reader(out)
-        .into_iter()
-        .next()
-        .unwrap_or_else(|| panic!("{:?}", std::fs::read_to_string(home.path().join("log"))))
-        .unwrap();
+    let mut process = Running(unsafe { command.pre_exec(confine) }.spawn().unwrap());
+    let ready = process.ready().unwrap_or_else(|| panic!("{:?}", std::fs::read_to_string(log)));
     (process, ready["kafka"].as_str().unwrap().into(), ready["io"].as_str().unwrap().into())
 }
 

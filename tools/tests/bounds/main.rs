@@ -1,6 +1,8 @@
 //! The real binary keeps within its memory, descriptors and disk, and runs on hosts that restrict it.
 
 mod broker;
+#[path = "../common/mod.rs"]
+mod common;
 mod hosts;
 
 use std::io::{Read, Write};

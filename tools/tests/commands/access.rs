@@ -8,10 +8,9 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::harness::{Broker, Outcome, directory, millrun};
+use crate::harness::{Broker, Outcome, SERVE, directory, millrun, until};
 
 const PASSWORD: &str = " sésame:open,1 ";
-const FREE_PORTS: &str = "--kafka 127.0.0.1:0 --amqp 127.0.0.1:0 --http 127.0.0.1:0";
 
 fn run_in(place: &TempDir, words: &str, input: &str) -> Outcome {
     Outcome::of(millrun(words).current_dir(place), input.as_bytes())
@@ -125,14 +124,7 @@ fn a_hangup_brings_in_a_new_certificate_but_not_a_broken_one() {
     let (file, log) = (|name| secured.place.path().join(name), secured.place.path().join("log"));
     let hang_up_until = |line: &str| {
         kill_process(Pid::from_child(&secured.broker.process.0), Signal::HUP).unwrap();
-        let is_logged = |_| {
-            (
-                std::thread::sleep(std::time::Duration::from_millis(20)),
-                std::fs::read_to_string(&log).unwrap().contains(line),
-            )
-                .1
-        };
-        assert!((0..3000).any(is_logged), "{line}");
+        until(|| std::fs::read_to_string(&log).unwrap().contains(line));
     };
     std::fs::write(file("key.pem"), "").unwrap();
     hang_up_until("kept the old TLS certificate");
@@ -154,7 +146,7 @@ fn unusable_tls_settings_are_refused_with_the_cause() {
         ("--tls-cert key.pem --tls-key cert.pem", "key.pem: expected certificates"),
         (&format!("--tls-cert cert.pem --tls-key {}/key.pem", other.path().display()), "is not the key of"),
     ] {
-        run_in(&place, &format!("serve {FREE_PORTS} {flags}"), "").fails(2, cause);
+        run_in(&place, &format!("{SERVE} {flags}"), "").fails(2, cause);
     }
 }
 

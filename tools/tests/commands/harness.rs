@@ -1,20 +1,21 @@
 //! Runs `millrun`, as a broker and as its commands.
 
-use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, Command, Stdio};
+use std::io::Write;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use tempfile::TempDir;
 
-pub fn directory() -> TempDir {
-    TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
-}
+pub use crate::common::{Running, SERVE, directory, millrun};
 
-/// Takes its arguments as words between spaces, and no settings from the environment.
-pub fn millrun(words: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_millrun"));
-    command.args(words.split_whitespace()).env_clear().stdin(Stdio::piped()).stdout(Stdio::piped());
-    command
+#[track_caller]
+pub fn until(mut is_so: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !is_so() {
+        assert!(started.elapsed() < Duration::from_secs(60));
+        std::thread::sleep(Duration::from_millis(50));
+    }
 }
 
 #[derive(Debug)]
@@ -54,21 +55,6 @@ impl Outcome {
     }
 }
 
-/// A process that does not outlive its test.
-pub struct Running(pub Child);
-
-impl Running {
-    pub fn lines(&mut self) -> impl Iterator<Item = String> + use<> {
-        BufReader::new(self.0.stdout.take().unwrap()).lines().map(Result::unwrap)
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
-    }
-}
-
 pub struct Broker {
     pub process: Running,
     /// What it printed when it was ready.
@@ -82,10 +68,9 @@ impl Broker {
     }
 
     pub fn start_with(adjust: impl FnOnce(&mut Command) -> &mut Command) -> Self {
-        let (directory, mut serve) =
-            (directory(), millrun("serve --json --kafka 127.0.0.1:0 --amqp 127.0.0.1:0 --http 127.0.0.1:0"));
+        let (directory, mut serve) = (directory(), millrun(SERVE));
         let mut process = Running(adjust(serve.current_dir(&directory)).spawn().unwrap());
-        let ready = serde_json::from_str(&process.lines().next().expect("the broker starts")).unwrap();
+        let ready = process.ready().expect("the broker starts");
         Self { process, ready, _directory: directory }
     }
 

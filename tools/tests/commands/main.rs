@@ -1,9 +1,12 @@
-//! The real binary, against a real broker.
+//! The real binary, against a real broker or its files.
 
 mod access;
 mod bench;
+#[path = "../common/mod.rs"]
+mod common;
 mod groups;
 mod harness;
+mod offline;
 mod queues;
 mod records;
 mod serve;

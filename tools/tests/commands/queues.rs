@@ -1,23 +1,13 @@
 //! `queue`, `exchange` and `policy`, and queues in `produce`, `consume`, `lag` and `dump`.
 
-use std::time::{Duration, Instant};
-
 use serde_json::{Value, json};
 
-use crate::harness::{Broker, Outcome, Running, millrun};
+use crate::harness::{Broker, Outcome, Running, millrun, until};
 
 fn with_jobs() -> Broker {
     let broker = Broker::start();
     broker.run("queue create jobs").text();
     broker
-}
-
-fn until(mut is_so: impl FnMut() -> bool) {
-    let started = Instant::now();
-    while !is_so() {
-        assert!(started.elapsed() < Duration::from_secs(60));
-        std::thread::sleep(Duration::from_millis(50));
-    }
 }
 
 fn rows(text: &str) -> Vec<Value> {

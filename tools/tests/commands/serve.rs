@@ -2,7 +2,7 @@
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::harness::{Broker, Outcome, directory, millrun};
+use crate::harness::{Broker, Outcome, SERVE, directory, millrun};
 
 #[test]
 fn flags_win_over_variables_which_win_over_the_file_however_it_was_saved() {
@@ -33,7 +33,7 @@ fn a_bad_config_file_is_refused_with_the_cause() {
         (b"\xff\xfem\0", "UTF-8"),
     ] {
         std::fs::write(place.path().join("bad.toml"), text).unwrap();
-        let mut serve = millrun("serve --kafka 127.0.0.1:0 --amqp 127.0.0.1:0 --http 127.0.0.1:0 --config bad.toml");
+        let mut serve = millrun(&format!("{SERVE} --config bad.toml"));
         fails_in_one_line(Outcome::of(serve.current_dir(&place), b""), 2, cause);
     }
 }

@@ -19,8 +19,7 @@ pub struct Disk {
 
 impl Disk {
     pub fn new(loses_cache: bool) -> Self {
-        let root = TempDir::with_prefix_in("crash-", env!("CARGO_TARGET_TMPDIR")).unwrap();
-        let mut disk = Self { root, is_mounted: false, crashes: 0 };
+        let mut disk = Self { root: crate::common::directory(), is_mounted: false, crashes: 0 };
         std::fs::create_dir(disk.path("mount")).unwrap();
         if loses_cache {
             std::fs::File::create(disk.path("image")).unwrap().set_len(IMAGE_BYTES).unwrap();

@@ -10,6 +10,8 @@
 
 mod broker;
 mod clients;
+#[path = "../common/mod.rs"]
+mod common;
 mod disk;
 mod ledger;
 

@@ -2,13 +2,14 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use millrun_engine::batch::{Builder, Codec, Rules, validate};
 use millrun_engine::catalog::Change;
 use millrun_engine::{Engine, Settings};
 use serde_json::{Value, json};
 use tempfile::TempDir;
+
+use crate::harness::{self, Outcome};
 
 const BATCHES: u64 = 40;
 
@@ -53,19 +54,15 @@ async fn settled() -> (TempDir, PathBuf) {
     (root, segment)
 }
 
-struct Ran {
-    status: i32,
-    out: String,
-    err: String,
-}
+impl Outcome {
+    /// The output, whatever the status.
+    fn printed(&self) -> &str {
+        str::from_utf8(&self.out).unwrap()
+    }
 
-impl Ran {
     fn all(&self, kind: &str) -> Vec<Value> {
-        self.out
-            .lines()
-            .map(|line| serde_json::from_str::<Value>(line).unwrap())
-            .filter(|row| row["kind"] == kind)
-            .collect()
+        let rows = self.printed().lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        rows.filter(|row| row["kind"] == kind).collect()
     }
 
     fn offsets(&self) -> Vec<u64> {
@@ -73,15 +70,8 @@ impl Ran {
     }
 }
 
-fn millrun(command: &str, path: &Path, flags: &str) -> Ran {
-    let ran = Command::new(env!("CARGO_BIN_EXE_millrun"))
-        .arg(command)
-        .arg(path)
-        .args(flags.split_whitespace())
-        .output()
-        .unwrap();
-    let [out, err] = [ran.stdout, ran.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    Ran { status: ran.status.code().unwrap(), out, err }
+fn millrun(command: &str, path: &Path, flags: &str) -> Outcome {
+    Outcome::of(harness::millrun(&format!("{command} {flags}")).arg(path), b"")
 }
 
 fn contents(path: &Path) -> Vec<(PathBuf, Vec<u8>)> {
@@ -107,10 +97,12 @@ async fn dump_shows_every_record_losslessly_and_changes_nothing() {
     let expected = [json!({"base64": "/xs="}), json!(null), json!([["h", "v"]])];
     assert_eq!(["key", "value", "headers"].map(|field| record[field].clone()), expected);
     assert!(
-        millrun("dump", root.path(), "--records --until 2").out.contains(r#"key="\xff\x1b" header="h":"v" value=null"#)
+        millrun("dump", root.path(), "--records --until 2")
+            .text()
+            .contains(r#"key="\xff\x1b" header="h":"v" value=null"#)
     );
     assert_eq!(millrun("dump", root.path(), "--topic other").status, 1);
-    assert_eq!(millrun("repair", root.path(), "").out, "Nothing is damaged.\n");
+    assert_eq!(millrun("repair", root.path(), "").text(), "Nothing is damaged.\n");
 
     let journal = millrun("dump", &root.path().join("journal/1-0-a.journal"), "--json");
     assert_eq!((journal.status, &journal.all("append").last().unwrap()["end_offset"]), (0, &json!(2 * BATCHES + 1)));
@@ -162,12 +154,12 @@ async fn damage_is_named_and_then_repaired_when_asked() {
     let ran = millrun("dump", root.path(), "--verify");
     assert_eq!(ran.status, 4);
     assert!(
-        ran.out.contains(&format!("{}, byte {third}, offsets 4 to 5: checksum mismatch", segment.display())),
+        ran.printed().contains(&format!("{}, byte {third}, offsets 4 to 5: checksum mismatch", segment.display())),
         "{}",
-        ran.out
+        ran.printed()
     );
     let unasked = millrun("repair", root.path(), "");
-    assert_eq!((unasked.status, unasked.out.contains("4-5"), segment.exists()), (2, true, true));
+    assert_eq!((unasked.status, unasked.printed().contains("4-5"), segment.exists()), (2, true, true));
 
     assert_eq!(millrun("repair", root.path(), "--yes").status, 0);
     assert_eq!(fs::read(root.path().join("damaged/3/logs/100/00000000000000000000.log")).unwrap(), bytes);
