@@ -22,6 +22,10 @@ pub fn parse_size(text: &str) -> Result<u64, String> {
 
 /// From `250ms`, `10s`, `1.5m`, `2h` or `7d`. Only `0` needs no unit.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    // Elsewhere, as in RabbitMQ's x-max-age, this means months. As minutes it would delete what was to be kept.
+    if text.ends_with('M') {
+        return Err("M could be minutes or months; write m for minutes, or a number of days such as 30d".into());
+    }
     let nanoseconds = if text == "0" { Some(0) } else { parse(text, &NANOSECONDS) };
     nanoseconds.map(Duration::from_nanos).ok_or_else(|| "expected a duration such as 250ms, 10s, 5m, 2h or 7d".into())
 }
@@ -84,6 +88,12 @@ mod tests {
         assert_eq!(parse_duration("1.5m"), Ok(Duration::from_secs(90)));
         assert_eq!(parse_duration("0"), Ok(Duration::ZERO));
         assert!(parse_duration("10").is_err());
+    }
+
+    #[test]
+    fn a_capital_m_is_not_taken_for_minutes() {
+        assert!(parse_duration("6M").unwrap_err().contains("months"));
+        assert_eq!(["7D", "5MS"].map(parse_duration), [604_800_000, 5].map(|ms| Ok(Duration::from_millis(ms))));
     }
 
     #[test]
