@@ -1,11 +1,13 @@
 //! The flags with which a command logs in, and where passwords come from. None is ever on a command line.
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, IsTerminal, Read};
+use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
+
+use anyhow::Context;
 
 use crate::client::{Login, Trust};
 use crate::failure::{Failure, Result};
+use crate::lines::Lines;
 use crate::table::escape;
 
 /// Far more than any password, so that a wrong file is not read whole.
@@ -76,15 +78,11 @@ fn prompt(question: String) -> Result<String> {
 
 /// Without its line ending or a byte-order mark. Spaces are part of a password.
 fn first_line(path: &Path) -> Result<String> {
-    let (mut line, is_input) = (String::new(), path == Path::new("-"));
-    let read = match is_input {
-        true => io::stdin().lock().take(LINE_BYTES_MAX).read_line(&mut line),
-        false => File::open(path).and_then(|file| BufReader::new(file.take(LINE_BYTES_MAX)).read_line(&mut line)),
+    let read = || {
+        let mut lines = Lines::open(path, LINE_BYTES_MAX)?;
+        let line = lines.next_line()?.unwrap_or_default().to_vec();
+        let password = String::from_utf8(line).ok().filter(|text| !text.is_empty() && !text.contains('\0'));
+        password.with_context(|| format!("{}: expected a password on the first line, in UTF-8", lines.name))
     };
-    let source = if is_input { "standard input".into() } else { path.display().to_string() };
-    read.map_err(|cause| Failure::Usage(format!("{source}: could not read a password: {cause}")))?;
-    match line.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']) {
-        "" => Err(Failure::Usage(format!("{source}: expected a password on the first line"))),
-        password => Ok(password.into()),
-    }
+    read().map_err(|cause: anyhow::Error| Failure::Usage(format!("{cause:#}")))
 }

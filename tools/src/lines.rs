@@ -12,7 +12,8 @@ use anyhow::{Context, Result, ensure};
 use crate::units;
 
 pub struct Lines {
-    name: String,
+    /// For messages.
+    pub name: String,
     source: Box<dyn BufRead>,
     line: Vec<u8>,
     line_bytes_max: u64,

@@ -169,6 +169,8 @@ fn users_are_edited_offline_in_a_directory_that_is_made_private() {
     drop(broker);
 
     run_in(&place, "user add root --data-dir data", "\n").fails(2, "expected a password");
+    run_in(&place, "user add root --data-dir data", "a\0b\0c\0\n\0").fails(2, "UTF-16");
+    run_in(&place, "user add root --data-dir data", "a\0\n\0").fails(2, "in UTF-8");
     assert_eq!(run_in(&place, "user add root --data-dir data --json", PASSWORD).json()["role"], "admin");
     assert_eq!(run_in(&place, "user add shop --data-dir data --json", PASSWORD).json()["role"], "client");
     run_in(&place, "user grant shop read ^orders.*$ --data-dir data", "").fails(2, "only ASCII letters");
