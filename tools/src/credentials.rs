@@ -20,7 +20,7 @@ pub struct Credentials {
     pub user: Option<String>,
     /// A file whose first line is the password; - is standard input
     #[arg(long, global = true, env = "MILLRUN_PASSWORD_FILE", value_name = "FILE", help_heading = "Login")]
-    password_file: Option<PathBuf>,
+    pub password_file: Option<PathBuf>,
     /// The certificates to trust for TLS, in PEM form [default: the system's]
     #[arg(long, global = true, env = "MILLRUN_TLS_CA", value_name = "FILE", help_heading = "Login")]
     pub tls_ca: Option<PathBuf>,

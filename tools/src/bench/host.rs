@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -39,9 +40,8 @@ impl OwnBroker {
         let mut command = Command::new(std::env::current_exe().context("could not find this program")?);
         command.args(["serve", "--kafka", "127.0.0.1:0", "--amqp", "127.0.0.1:0", "--http", "127.0.0.1:0"]);
         command.args(["--json", "--data-dir"]);
-        for variable in ["MILLRUN_TLS_CERT", "MILLRUN_TLS_KEY", "MILLRUN_TLS_LISTENERS"] {
-            command.env_remove(variable);
-        }
+        // Settings that are meant for another broker, such as its advertised address, must not reach this one.
+        command.env_clear().envs(std::env::vars_os().filter(|(name, _)| !name.as_bytes().starts_with(b"MILLRUN_")));
         // In a group of its own it does not see Ctrl-C, and so does not fail the run before we can end it.
         command
             .arg(directory.path())

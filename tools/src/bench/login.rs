@@ -1,5 +1,6 @@
 //! How the benchmark logs in to a broker that it is given. One of its own has no users and no TLS.
 
+use std::ffi::OsStr;
 use std::fmt;
 use std::sync::OnceLock;
 
@@ -36,9 +37,12 @@ impl LoginArgs {
             let mechanism = self.sasl_mechanism.unwrap_or_default();
             Security { trust, login: self.credentials.login()?, mechanism }.install();
         }
-        // The variable is set for a whole shell, and is no mistake here.
-        let is_flag = self.credentials.user.is_some() && self.credentials.user != std::env::var("MILLRUN_USER").ok();
-        refuse(is_flag && args.kafka.is_none() && args.amqp.is_none(), "--user needs --kafka or --amqp")
+        let Credentials { user, password_file, tls_ca } = &self.credentials;
+        let has_address = args.kafka.is_some() || args.amqp.is_some();
+        let has_login = is_flag(user, "MILLRUN_USER") || is_flag(password_file, "MILLRUN_PASSWORD_FILE");
+        refuse(has_login && !has_address, "--user and --password-file need --kafka or --amqp")?;
+        let has_tls = self.tls || self.url.get().is_some_and(|url| url.trust.is_some());
+        refuse(is_flag(tls_ca, "MILLRUN_TLS_CA") && !has_tls, "--tls-ca needs --tls, or an amqps:// URL")
     }
 
     /// Parsed here and not by clap, whose message would repeat a password.
@@ -52,4 +56,9 @@ impl LoginArgs {
         url.trust = is_tls.then(|| self.credentials.trust()).transpose()?;
         Ok(self.url.get_or_init(|| url).clone())
     }
+}
+
+/// Whether a value came from its flag. Its variable is set for a whole shell, and is no mistake where it has no use.
+fn is_flag(value: &Option<impl AsRef<OsStr>>, variable: &str) -> bool {
+    value.as_ref().is_some_and(|value| Some(value.as_ref()) != std::env::var_os(variable).as_deref())
 }

@@ -82,6 +82,8 @@ fn flags_that_would_have_no_effect_are_refused() {
         ("typical --commit-every 5", "for the exactly-once workload"),
         ("exactly-once --codec zstd", "takes --size and --bytes"),
         ("drain --commit-interval 1s", "consumers at the tail"),
+        ("typical --kafka 127.0.0.1:0 --tls-ca ca.pem", "needs --tls"),
+        ("queue --password-file secret", "need --kafka or --amqp"),
         ("queue --codec zstd", "takes --size"),
         ("backlog --duration 1s", "not --duration"),
         ("typical --in-flight 6", "up to 5"),

@@ -67,6 +67,8 @@ fn the_benchmark_reads_back_the_lines_of_a_file_from_its_own_broker() {
     let place = directory();
     std::fs::write(place.path().join("input.log"), "first line\r\nsecond line").unwrap();
     let mut bench = millrun("bench --input input.log --duration 200ms --warmup 0 --bytes 1MiB --partitions 2 --json");
+    // These are some other broker's.
+    bench.envs([("MILLRUN_ADVERTISE", "127.0.0.1:0"), ("MILLRUN_CONFIG", "absent.toml")]);
     let report = Outcome::of(bench.current_dir(&place).env("TMPDIR", place.path()), b"").json();
     assert!(report["produce"]["messages"].as_u64() > Some(0) && report["check"]["passed"] == true, "{report}");
     assert_eq!(place.path().read_dir().unwrap().count(), 1, "the broker's data is gone");
