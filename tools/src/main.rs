@@ -34,7 +34,7 @@ struct Cli {
 enum Command {
     /// Run the broker
     Serve(Box<millrun::serve::Args>),
-    /// Measure a broker: one of its own, or any that speaks Kafka
+    /// Measure a broker: one of its own, or any that speaks Kafka or AMQP
     Bench(Box<millrun::bench::Args>),
     /// Show or verify a data directory, a partition or one file, without a broker
     Dump(millrun::dump::Args),
