@@ -1,7 +1,7 @@
 """Every client reads a compacted topic to its end, from offsets in and around each kind of gap."""
 
 import pytest
-from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka import Producer
 
 from harness import wire
 from harness.broker import unique
@@ -59,10 +59,7 @@ def test_kcat_reaches_the_end_from_any_offset(broker, codec):
 @pytest.mark.parametrize("client", MEMBERS)
 def test_a_member_reads_what_is_left_and_then_what_comes_next(broker, client):
     topic, group = compacted_topic(broker, "gzip"), unique(client)
-    seeker = Consumer(broker.settings | {"group.id": group})
-    starts = [TopicPartition(topic, *each) for each in enumerate(STARTS)]
-    seeker.commit(offsets=starts, asynchronous=False)
-    seeker.close()
+    broker.commit(group, topic, dict(enumerate(STARTS)))
 
     member = Member([*MEMBERS[client], broker.address, topic, group])
 

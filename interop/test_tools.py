@@ -7,11 +7,11 @@ from contextlib import closing
 from datetime import UTC, datetime
 
 import pytest
-from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka import Producer
 
 from harness.broker import unique
 from harness.group import PARTITIONS, Group
-from harness.process import PATIENCE_SECONDS, run
+from harness.process import PATIENCE_SECONDS
 
 EPOCH_SECONDS = int(time.time()) - 3600
 ENDS = {0: 10, 1: 20}
@@ -55,9 +55,7 @@ def topic(broker):
 def group(broker, topic):
     """A group with no members that has committed COMMITS."""
     name = unique("group")
-    with closing(Consumer(broker.settings | {"group.id": name})) as consumer:
-        commits = [TopicPartition(topic, *each) for each in COMMITS.items()]
-        consumer.commit(offsets=commits, asynchronous=False)
+    broker.commit(name, topic, COMMITS)
     assert broker.committed(name) == COMMITS
     return name
 
@@ -178,7 +176,7 @@ def test_the_consumer_perf_tool_reads_what_the_producer_perf_tool_wrote(broker):
 
 @pytest.mark.millrun
 def test_millrun_lag_agrees_with_kafka_consumer_groups(broker, topic, group):
-    rows = json.loads(run(broker.binary, "lag", "--json", "--server", broker.server))
+    rows = json.loads(broker.cli("lag", "--json"))
     [row] = [row for row in rows if row["name"] == group]
     lag = sum(column(describe(broker, group), "LAG").values())
     assert {"kind": "group", "source": topic, "consumers": 0, "lag": lag}.items() <= row.items()

@@ -7,7 +7,7 @@ from typing import Any
 
 from harness.process import run
 
-from .trial import Case, Measure, Trial, expect
+from .trial import Case, Measure, Trial
 
 CERTIFICATE = (
     "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=bench"
@@ -16,10 +16,9 @@ CERTIFICATE = (
 
 
 def checked(trial: Trial, *words: str | Path) -> dict[str, Any]:
-    # A broker of its own goes into TMPDIR.
+    """A failed check is a failed command. A broker of its own goes into TMPDIR."""
     command = ["env", f"TMPDIR={trial.directory}", str(trial.binary), "bench", "--json"]
     report: dict[str, Any] = json.loads(run(*command, *words, "--warmup=0s"))
-    expect(report["check"]["detail"], report["check"]["passed"], True)
     return report
 
 
@@ -46,7 +45,7 @@ def load(trial: Trial, *, amqp: bool, size: int, words: str, serve: str, tls: bo
     broker = trial.serve(*flags)
     if amqp:
         url = broker.amqp_url.replace("amqp:", "amqps:" if tls else "amqp:")
-        client += ["queue", f"--amqp={url.replace('guest:guest@', '')}", f"--count={trial.size}"]
+        client += ["queue", f"--amqp={url}", f"--count={trial.size}"]
     else:
         client += ["typical", f"--kafka={broker.address}", "--mode=end-to-end", "--consumers=1"]
         client += [f"--bytes={trial.size * size}"]

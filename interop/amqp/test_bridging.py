@@ -6,18 +6,18 @@ import json
 import re
 import sys
 import time
-import urllib.request
 
 import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.admin import NewPartitions, NewTopic
 
 from harness.broker import unique
-from harness.process import PATIENCE_SECONDS, ROOT, Process, run, wait_for
+from harness.http import Api
+from harness.process import PATIENCE_SECONDS, ROOT, Process, wait_for
+from harness.queue_types import STREAM
+from harness.wire import CODECS
 
 pytestmark = pytest.mark.millrun
-STREAM = {"x-queue-type": "stream"}
-CODECS = ["none", "gzip", "snappy", "lz4", "zstd"]
 
 
 def produce(broker, topic, records, **settings):
@@ -42,7 +42,7 @@ def feed(mq, topic, kind="fanout", offset=None, **flags):
 
 
 def lag(broker, exchange):
-    rows = json.loads(run(broker.binary, "lag", exchange, "--json", "--server", broker.server))
+    rows = json.loads(broker.cli("lag", exchange, "--json"))
     [row] = [row for row in rows if row["kind"] == "feed"]
     return row
 
@@ -146,13 +146,10 @@ def test_a_full_queue_pauses_the_feed_and_drops_nothing(broker, mq, overflow):
     queue = mq.bound_queue(exchange, arguments={"x-max-length": 10, "x-overflow": overflow})
     produce(broker, topic, sent)
     assert settled(broker, exchange, 90)["paused"] == f"queue {queue} is full"
-    table = run(broker.binary, "lag", topic, "--fail-above=50", "--server", broker.server, status=4)
+    table = broker.cli("lag", topic, "--fail-above=50", status=4)
     assert re.search(rf"{exchange} .*{topic} .* 90 .* is full", table)
-    login = {"Authorization": "Basic Z3Vlc3Q6Z3Vlc3Q="}
-    with urllib.request.urlopen(
-        urllib.request.Request(f"{broker.server}/metrics", None, login)
-    ) as page:
-        samples = re.findall(rf'millrun_feed_(\w+){{.*"{exchange}".*}} (\d+)', page.read().decode())
+    _, page = Api(broker.server).fetch("GET /metrics")
+    samples = re.findall(rf'millrun_feed_(\w+){{.*"{exchange}".*}} (\d+)', page)
     assert dict(samples) == {"lag": "90", "paused": "1", "unrouted_total": "0", "missed_total": "0"}
     assert texts(mq, queue, 100) == sent
     assert settled(broker, exchange)["paused"] is None
@@ -186,8 +183,7 @@ def test_a_feed_counts_what_a_trim_took_and_follows_its_topic_by_name(broker, mq
 
     mq.ch.queue_unbind(queue, exchange, "")
     produce(broker, topic, [{"value": value, "partition": 0} for value in "abc"])
-    trim = ["topic", "trim", topic, "--partition=0", "--until=3", "--yes"]
-    run(broker.binary, *trim, "--server", broker.server)
+    broker.cli("topic", "trim", topic, "--partition=0", "--until=3", "--yes")
     mq.ch.queue_bind(queue, exchange, "")
     assert (texts(mq, queue, 1), settled(broker, exchange)["missed"]) == (["c"], 2)
 

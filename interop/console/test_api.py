@@ -4,7 +4,6 @@ import re
 
 import pika
 import pytest
-from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 
 from harness.broker import unique
 from harness.http import Api
@@ -27,8 +26,7 @@ def test_promtool_accepts_the_metrics_and_they_tell_what_happened(broker, api, c
     before, _ = scrape(api)
     topic = broker.create_topic(2)
     broker.write(topic, ["x" * 1000] * 30, "-p", "0")
-    offsets = ConsumerGroupTopicPartitions(AWKWARD, [TopicPartition(topic, 0, 12)])
-    broker.admin.alter_consumer_group_offsets([offsets])[AWKWARD].result()
+    broker.commit(AWKWARD, topic, {0: 12})
     broker.read(topic)
     queue = AWKWARD.replace("\n", "")
     channel.queue_declare(queue, durable=True)

@@ -3,7 +3,6 @@
 import re
 
 import pika
-from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 from playwright.sync_api import expect
 
 from harness.broker import unique
@@ -28,11 +27,6 @@ def act(page, opener, verb, **fields):
     for name, value in fields.items():
         dialog.locator(f"[name={name}]").fill(value)
     dialog.get_by_role("button", name=verb, exact=True).click()
-
-
-def commit(broker, group, topic, offset):
-    offsets = ConsumerGroupTopicPartitions(group, [TopicPartition(topic, 0, offset)])
-    broker.admin.alter_consumer_group_offsets([offsets])[group].result()
 
 
 def test_a_topic_is_browsed_and_published_to(broker, open_page):
@@ -61,7 +55,7 @@ def test_a_topic_is_browsed_and_published_to(broker, open_page):
 def test_a_groups_lag_is_charted_with_its_time_to_recover(broker, api, open_page):
     topic, group = broker.create_topic(), f"group {MARKUP}"
     broker.write(topic, ["x"] * 5000)
-    commit(broker, group, topic, 100)
+    broker.commit(group, topic, {0: 100})
     page = open_page("/")
     section(page, "Groups furthest behind").get_by_role("link", name=group).click()
     expect(page.get_by_role("heading", level=1)).to_have_text(group)
@@ -73,7 +67,7 @@ def test_a_groups_lag_is_charted_with_its_time_to_recover(broker, api, open_page
     offsets = iter(range(101, 5000))
 
     def is_reading():
-        commit(broker, group, topic, next(offsets))
+        broker.commit(group, topic, {0: next(offsets)})
         return api(f"GET /history?group={segment(group)}")[-1]["consume_rate"] > 0
 
     wait_for("the history to show the group reading", is_reading)

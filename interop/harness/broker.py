@@ -5,11 +5,11 @@ import socket
 import subprocess
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from confluent_kafka import ConsumerGroupTopicPartitions, KafkaException
+from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from harness.process import KAFKA_TOOL, PATIENCE_SECONDS, ROOT, Command, Process, run, wait_for
@@ -79,6 +79,12 @@ class Broker:
             return sum(partition.leader >= 0 for partition in partitions) == count
 
         wait_for(f"{topic} to have {count} partitions", shown)
+
+    def commit(self, group: str, topic: str, offsets: dict[int, int]) -> None:
+        """Set the offsets, by partition, of a group that has no members."""
+        places = [TopicPartition(topic, *each) for each in offsets.items()]
+        with closing(Consumer(self.settings | {"group.id": group})) as consumer:
+            consumer.commit(offsets=places, asynchronous=False)
 
     def committed(self, group: str) -> dict[int, int]:
         """The offsets, by partition, of a group that reads one topic."""
@@ -185,9 +191,9 @@ class Millrun(OwnedBroker):
             flags += ["--group-session-timeout", "6s", "--group-heartbeat-interval", "1s"]
         super().__init__(port, data, [binary, "serve", *flags, *more])
 
-    def cli(self, *arguments: str | Path, stdin: str = "") -> str:
+    def cli(self, *arguments: str | Path, stdin: str = "", status: int = 0) -> str:
         """Run one of Millrun's own commands against this broker."""
-        return run(self.binary, *arguments, "--server", self.server, stdin=stdin)
+        return run(self.binary, *arguments, "--server", self.server, stdin=stdin, status=status)
 
     def stop(self) -> None:
         try:
