@@ -68,40 +68,58 @@ impl Seed {
     }
 }
 
-pub struct FrameBuilder(Buffer);
+/// A frame's checksum keeps up with it in steps of this, while the bytes are still in the processor's cache.
+const SUMMED_BYTES: usize = 32 << 10;
+
+pub struct FrameBuilder {
+    bytes: Buffer,
+    /// Of the body up to `summed`.
+    digest: crc_fast::Digest,
+    summed: usize,
+}
 
 impl FrameBuilder {
     pub fn with_capacity(bytes: usize) -> Self {
         let mut buffer = Buffer::with_capacity(HEADER_BYTES + bytes);
         buffer.extend_from_slice(&[0; HEADER_BYTES]);
-        Self(buffer)
+        Self { bytes: buffer, digest: crc_fast::Digest::new(crc_fast::CrcAlgorithm::Crc32Iscsi), summed: HEADER_BYTES }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.len() == HEADER_BYTES
+        self.bytes.len() == HEADER_BYTES
     }
 
     /// The room that the frame will take in its file.
     pub fn size(&self) -> u64 {
-        (self.0.len() as u64).next_multiple_of(BLOCK)
+        (self.bytes.len() as u64).next_multiple_of(BLOCK)
     }
 
     pub fn push<'a>(&mut self, entry: Entry, length: usize, payload: impl IntoIterator<Item = &'a [u8]>) {
         let mut head = [0; 64];
-        self.0.extend_from_slice(postcard::to_slice(&(entry, length), &mut head).expect("an entry's head is short"));
-        let end = self.0.len() + length;
-        payload.into_iter().for_each(|part| self.0.extend_from_slice(part));
-        assert_eq!(self.0.len(), end, "a payload has the length that its entry declares");
+        self.bytes
+            .extend_from_slice(postcard::to_slice(&(entry, length), &mut head).expect("an entry's head is short"));
+        let end = self.bytes.len() + length;
+        payload.into_iter().for_each(|part| self.bytes.extend_from_slice(part));
+        assert_eq!(self.bytes.len(), end, "a payload has the length that its entry declares");
+        if end - self.summed >= SUMMED_BYTES {
+            self.sum();
+        }
+    }
+
+    fn sum(&mut self) {
+        self.digest.update(&self.bytes[self.summed..]);
+        self.summed = self.bytes.len();
     }
 
     pub fn finish(mut self, seed: Seed, sequence: u64, oldest: u64) -> Bytes {
-        let (header, body) = self.0.split_at_mut(HEADER_BYTES);
-        let words = [MAGIC, sequence, oldest, body.len() as u64, crc_fast::crc32_iscsi(body).into()];
+        self.sum();
+        let (header, body) = self.bytes.split_at_mut(HEADER_BYTES);
+        let words = [MAGIC, sequence, oldest, body.len() as u64, self.digest.finalize()];
         header.copy_from_slice(words.map(u64::to_le_bytes).as_flattened());
         let checksum = seed.checksum(header);
         header[HEADER_BYTES - 4..].copy_from_slice(&checksum.to_le_bytes());
-        self.0.pad();
-        self.0.freeze()
+        self.bytes.pad();
+        self.bytes.freeze()
     }
 }
 
