@@ -12,7 +12,7 @@ use super::{Fetched, ReadError, Shard, Want, Watch};
 /// What a call may read however many others are under way.
 const GATHERED_BYTES_MIN: u64 = 64 << 10;
 /// Each may come back with a whole batch that the budget then has no room for.
-const WAITING_READS_MAX: usize = 8;
+const WAITING_READS_MAX: usize = 16;
 
 type Outcome = Result<Fetched, ReadError>;
 

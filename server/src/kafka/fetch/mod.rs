@@ -20,8 +20,8 @@ use super::errors::{check_epoch, read_error};
 use super::{Call, Closed};
 use crate::net::Outgoing;
 
-/// A reply is cut to this whatever the client allows. More would hold more memory and go no faster.
-const REPLY_BYTES_MAX: u64 = 8 << 20;
+/// A reply is cut to this whatever the client allows. On a busy disk, a reader's share is what it asks for at once.
+const REPLY_BYTES_MAX: u64 = 32 << 20;
 /// The same, while slow readers hold all the memory for replies. Others then get less at a time, but never wait.
 const REPLY_BYTES_UNDER_PRESSURE: u64 = 64 << 10;
 const ZSTD_FROM: i16 = 10;
