@@ -101,10 +101,6 @@ impl Engine {
         let synced = self.ask_queue(source.id, Command::Sync).await?;
         Ok(failure.map_or(synced, Err).map(|()| errand.outcome))
     }
-
-    async fn look_at(&self, queue: QueueId) -> Result<Result<Status, Refusal>, Stopped> {
-        self.ask_queue(queue, |reply| Command::Inspect { is_use: false, with_oldest: false, reply }).await
-    }
 }
 
 impl Errand<'_> {

@@ -75,7 +75,16 @@ impl SharedPrefetch {
     }
 
     pub(super) fn has_room(&self) -> bool {
-        self.fits(self.used.load(Ordering::SeqCst))
+        !self.is_limited() || self.fits(self.used.load(Ordering::SeqCst))
+    }
+
+    pub(super) fn is_limited(&self) -> bool {
+        self.limit.load(Ordering::SeqCst) > 0
+    }
+
+    /// Counts deliveries that were made while there was no limit.
+    pub(super) fn add(&self, count: u32) {
+        self.used.fetch_add(count, Ordering::SeqCst);
     }
 
     pub(super) fn take(&self) -> bool {

@@ -13,12 +13,22 @@ pub(crate) struct Consumer {
     pub unacknowledged: u32,
     pub sent_bytes: u64,
     is_in_line: bool,
+    /// Claims that its channel's count does not have yet. Shards would contend for it at each delivery.
+    uncounted: u32,
     outbox: Vec<Delivery>,
 }
 
 impl Consumer {
     pub fn new(subscription: Subscription, arrival: u64) -> Self {
-        Self { subscription, arrival, unacknowledged: 0, sent_bytes: 0, is_in_line: false, outbox: Vec::new() }
+        Self {
+            subscription,
+            arrival,
+            unacknowledged: 0,
+            sent_bytes: 0,
+            is_in_line: false,
+            uncounted: 0,
+            outbox: Vec::new(),
+        }
     }
 
     pub fn has_room(&self) -> bool {
@@ -30,8 +40,13 @@ impl Consumer {
 
     /// Claims the room for one delivery, which another queue may have taken meanwhile.
     pub fn claim(&mut self) -> bool {
-        let claimed = self.has_room() && (!self.subscription.acknowledges || self.subscription.shared_prefetch.take());
-        self.unacknowledged += u32::from(claimed && self.subscription.acknowledges);
+        let Subscription { acknowledges, shared_prefetch, .. } = &self.subscription;
+        let is_limited = *acknowledges && shared_prefetch.is_limited();
+        let claimed = self.has_room() && (!is_limited || shared_prefetch.take());
+        if claimed && *acknowledges {
+            self.unacknowledged += 1;
+            self.uncounted += u32::from(!is_limited);
+        }
         claimed
     }
 
@@ -43,6 +58,7 @@ impl Consumer {
     /// A sink that has closed needs no handling here: its holder's release is on the way.
     pub fn flush(&mut self) {
         if !self.outbox.is_empty() {
+            self.subscription.shared_prefetch.add(std::mem::take(&mut self.uncounted));
             let _ =
                 self.subscription.sink.send(Event::Deliveries(self.subscription.id, std::mem::take(&mut self.outbox)));
         }

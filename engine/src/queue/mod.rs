@@ -20,7 +20,7 @@ pub(crate) use fed::UNBOUND;
 pub use fed::{Fed, FeedPartition, FeedStatus, Position, Source};
 pub(crate) use level::Stored;
 pub(crate) use parcel::{Attempt, Load, Packed, Packer, Parcel};
-pub(crate) use publication::{BATCH_BYTES, Share};
+pub(crate) use publication::{BATCH_BYTES, Consignment, Share};
 pub use publication::{Confirms, Publication};
 pub(crate) use state::{Letter, State};
 pub use view::{StreamFilter, StreamStart, StreamView};

@@ -15,6 +15,8 @@ use crate::{Appended, Pending, Stopped};
 
 /// Messages are gathered into batches of about this size.
 pub(crate) const BATCH_BYTES: usize = 128 << 10;
+/// A share starts with room for a cache line of them.
+const SHARE_MESSAGES: usize = 8;
 
 /// What one queue gets of a publication.
 pub(crate) struct Share {
@@ -25,11 +27,22 @@ pub(crate) struct Share {
     pub is_durable: bool,
 }
 
+/// What the queues of one shard get of a publication.
+pub(crate) struct Consignment {
+    pub messages: Arc<Vec<Message>>,
+    pub shares: Vec<Share>,
+    pub is_unhurried: bool,
+    /// For the indexes that some queue refused.
+    pub reply: oneshot::Sender<Vec<u32>>,
+}
+
 #[derive(Default)]
 pub struct Publication {
     pub(crate) messages: Vec<Message>,
     pub(crate) shares: FxHashMap<QueueId, Share>,
     bytes: usize,
+    /// Whether its sender goes on without the answer, which may then come a millisecond or two later for fewer syncs.
+    pub is_unhurried: bool,
 }
 
 impl Publication {
@@ -43,7 +56,8 @@ impl Publication {
 
     pub(crate) fn add_to(&mut self, queues: &[&Arc<Queue>], message: Message, properties: &Properties<'_>) {
         for &queue in queues {
-            let fresh = || Share { queue: queue.clone(), messages: Vec::new(), is_durable: false };
+            let fresh =
+                || Share { queue: queue.clone(), messages: Vec::with_capacity(SHARE_MESSAGES), is_durable: false };
             let share = self.shares.entry(queue.id).or_insert_with(fresh);
             share.messages.push((self.messages.len() as u32, queue.rules.level(properties.priority)));
             let outlives_restart = queue.durable && queue.owner.is_none();
@@ -59,6 +73,11 @@ impl Publication {
 
     pub fn is_empty(&self) -> bool {
         self.messages.is_empty()
+    }
+
+    /// The queue that its messages go to, if there is just one.
+    pub fn only_queue(&self) -> Option<QueueId> {
+        self.shares.keys().next().copied().filter(|_| self.shares.len() == 1)
     }
 
     pub fn bytes(&self) -> usize {
@@ -92,8 +111,8 @@ type Appends = Pending<Result<Appended, AppendError>>;
 
 /// The answers that queues owe a publication.
 pub struct Confirms {
-    /// Each has the indexes that its queue refused.
-    pub(crate) queues: Vec<oneshot::Receiver<Vec<u32>>>,
+    /// Each has the indexes that a shard's queues refused.
+    pub(crate) shards: Vec<oneshot::Receiver<Vec<u32>>>,
     pub(crate) streams: Option<(Appends, Vec<Vec<u32>>)>,
 }
 
@@ -101,8 +120,8 @@ impl Confirms {
     /// Resolves once all is durable that must be, with the indexes, in order, of the messages that some queue refused.
     pub async fn wait(self) -> Result<Vec<u32>, Stopped> {
         let mut refused = Vec::new();
-        for queue in self.queues {
-            refused.extend(queue.await.map_err(|_| Stopped)?);
+        for shard in self.shards {
+            refused.extend(shard.await.map_err(|_| Stopped)?);
         }
         if let Some((pending, indexes)) = self.streams {
             let failed = pending.wait().await?.into_iter().zip(indexes).filter(|(outcome, _)| outcome.is_err());

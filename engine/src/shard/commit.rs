@@ -1,4 +1,4 @@
-//! Group commit. There is no timer: a commit is whatever arrived while the last one was in flight.
+//! Group commit. A commit is whatever arrived while the last one was in flight. Only what holds nobody up waits longer.
 //!
 //! A commit is one journal frame, plus a direct write for each segment that has much to write. It counts when all of
 //! them are durable. Only then do readers see its records and producers get their answers.
@@ -27,6 +27,8 @@ const ENTRY_HEAD_BYTES: usize = 48;
 const WITNESS_COMMITS: u64 = 256;
 /// How long a shard is idle before it writes an empty frame, to prove the last commit finished.
 const SEAL_AFTER: Duration = Duration::from_millis(50);
+/// How long an answer may be put off for a client that goes on without it.
+const LINGER: Duration = Duration::from_millis(1);
 
 /// Dropped without being called if the commit fails.
 type Waiter = Box<dyn FnOnce()>;
@@ -54,8 +56,11 @@ pub(super) struct Commits {
     /// The waiters of the commit in flight, if there is one.
     in_flight: RefCell<Option<Vec<Waiter>>>,
     work: Notify,
+    lingering: Notify,
     /// Producers' bytes that wait for the next commit.
     pub waiting_bytes: Cell<u64>,
+    /// Those that went into the latest.
+    pub taken_bytes: Cell<u64>,
     count: Cell<u64>,
     sealed: Cell<u64>,
     unsealed: Notify,
@@ -155,6 +160,12 @@ impl Shard {
         self.after_lazy_commit(then);
     }
 
+    /// The same, but gives others [`LINGER`] to share the sync.
+    pub(super) fn after_unhurried_commit(&self, then: impl FnOnce() + 'static) {
+        self.commits.lingering.notify_one();
+        self.after_lazy_commit(then);
+    }
+
     /// The same, without hurrying what can wait.
     pub(super) fn after_lazy_commit(&self, then: impl FnOnce() + 'static) {
         if self.shared.failure.initialized() {
@@ -195,6 +206,7 @@ impl Shard {
             drop((shard.commits.next.take(), shard.commits.in_flight.take()));
             shard.throttle();
         });
+        spawn_local(self.clone().end_lingering());
         spawn_local(self.clone().seal_when_idle());
     }
 
@@ -203,7 +215,7 @@ impl Shard {
         let ends_checkpoint = self.advance_checkpoint(journal);
         let Pending { dirty, entries, entry_bytes, waiters, .. } = self.commits.next.take();
         self.commits.in_flight.replace(Some(waiters));
-        self.commits.waiting_bytes.set(0);
+        self.commits.taken_bytes.set(self.commits.waiting_bytes.take());
         self.throttle();
 
         let mut commit = self.gather(dirty, entry_bytes);
@@ -297,6 +309,16 @@ impl Shard {
         drop(log);
         slot.tell_watches(grown, |isolation| is_stabler || isolation == Isolation::Uncommitted);
         self.write_in_background_if_due(slot);
+    }
+
+    async fn end_lingering(self: Rc<Self>) {
+        loop {
+            self.commits.lingering.notified().await;
+            tokio::time::sleep(LINGER).await;
+            if !self.commits.next.borrow().waiters.is_empty() {
+                self.commits.force();
+            }
+        }
     }
 
     async fn seal_when_idle(self: Rc<Self>) {

@@ -6,7 +6,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::{Shard, Slot};
+use super::{BACKGROUND_FILES, Shard, Slot};
 use crate::Stopped;
 use crate::disk::{self, Access, BLOCK, Buffer, DiskError, Durability, File, block_ceil, block_floor};
 use crate::log::{Open, SegmentId, Source, Summary};
@@ -86,8 +86,19 @@ impl Shard {
         Ok(())
     }
 
+    /// How many of the permits for background work it takes to write a log.
+    ///
+    /// A commit queues on the disk behind whatever is being written, and logs that fill evenly all fall due together.
+    /// So the background has about twice a commit's bytes under way: enough to keep up, and little when commits are small.
+    fn background_share(&self, slot: &Slot) -> u32 {
+        let bytes_max = (2 * self.commits.taken_bytes.get()).max(self.shared.settings.tuning.write_bytes);
+        let bytes: u64 =
+            slot.log.borrow_mut().open_segments().map(|(_, open)| open.committed.saturating_sub(open.written)).sum();
+        (BACKGROUND_FILES as u64 * bytes / bytes_max).clamp(1, BACKGROUND_FILES as u64) as u32
+    }
+
     async fn try_write_log(&self, slot: &Rc<Slot>, sync: Option<(u64, u64)>) -> disk::Result<()> {
-        let _permit = self.background.acquire().await;
+        let _permits = self.background.acquire_many(self.background_share(slot)).await;
         let _turn = slot.turn.lock().await;
         let bases: Vec<_> = slot.log.borrow_mut().open_segments().map(|(summary, _)| summary.base).collect();
         let (size_max, mut may_close) = (slot.log.borrow().config.segment_bytes, true);
@@ -123,14 +134,14 @@ impl Shard {
         Ok(())
     }
 
-    /// The length that a segment's file should grow to, if any. It starts at nothing and doubles with use, up to
-    /// the most that the segment can hold.
+    /// The length that a segment's file should grow to, if any. It starts at nothing and grows with use, up to the
+    /// most that the segment can hold. Each step costs a trip to another thread, so a small file takes large ones.
     fn allocation_wanted(&self, size: u64, size_max: u64, allocated: Option<u64>) -> Option<u64> {
         let needed = block_floor(size);
-        let ahead = block_floor(size.min(self.shared.settings.tuning.preallocate_bytes_max));
+        let ahead = block_floor((3 * size).min(self.shared.settings.tuning.preallocate_bytes_max));
         let ahead = if self.can_spare(ahead) { ahead } else { 0 };
         let most = block_ceil(size_max).max(needed);
-        (allocated.unwrap_or(0) < most.min(needed + ahead / 2)).then_some(most.min(needed + ahead))
+        (allocated.unwrap_or(0) < most.min(needed + ahead.min(needed) / 2)).then_some(most.min(needed + ahead))
     }
 
     /// Opens a segment's file for writing, and extends it to `allocation`.

@@ -8,7 +8,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
 use futures_util::FutureExt;
-use futures_util::future::LocalBoxFuture;
+use futures_util::future::BoxFuture;
 use millrun_engine::queue::{Confirms, Holder, Publication};
 use millrun_engine::{Engine, Stopped};
 
@@ -33,7 +33,7 @@ struct Run {
 }
 
 struct Flight<T> {
-    outcome: LocalBoxFuture<'static, T>,
+    outcome: BoxFuture<'static, T>,
     runs: Vec<Run>,
     bytes: usize,
     charge: Charge,
@@ -49,6 +49,36 @@ pub struct Pipeline {
     posting: Option<Flight<Confirms>>,
     flights: VecDeque<Flight<Result<Vec<u32>, Stopped>>>,
     bytes: usize,
+    window: Window,
+}
+
+/// What a client has shown of how many messages it sends before it stops to wait for confirms.
+#[derive(Default)]
+struct Window {
+    unconfirmed: u64,
+    widest: u64,
+}
+
+impl Window {
+    /// Notes messages that await confirms. True if the client has never asked for one, or is far from having to stop.
+    fn send(&mut self, count: u64) -> bool {
+        let is_streaming = self.unconfirmed > 0;
+        self.unconfirmed += count;
+        self.widest = self.widest.max(self.unconfirmed);
+        self.widest == 0 || (is_streaming && 4 * self.unconfirmed <= self.widest)
+    }
+
+    fn confirm(&mut self, count: u64) {
+        self.unconfirmed -= count;
+        // It may have been waiting for just this.
+        if self.unconfirmed == 0 {
+            self.widest = self.widest.div_ceil(2);
+        }
+    }
+}
+
+fn count(runs: &[Run]) -> u64 {
+    runs.iter().map(|run| run.tags.end - run.tags.start).sum()
 }
 
 /// One `basic.ack` or `basic.nack`.
@@ -95,10 +125,11 @@ impl Pipeline {
             return;
         }
         assert!(!self.is_posting(), "nothing is parsed while a publication waits");
-        let (engine, publication) = (engine.clone(), std::mem::take(&mut self.publication));
+        let (engine, mut publication) = (engine.clone(), std::mem::take(&mut self.publication));
+        publication.is_unhurried = self.window.send(count(&self.runs));
         let bytes = PUBLICATION_BYTES + weight(publication.len(), publication.bytes());
         self.bytes += bytes;
-        let outcome = async move { engine.publish(publication).await }.boxed_local();
+        let outcome = async move { engine.publish(publication).await }.boxed();
         self.posting = Some(Flight {
             outcome,
             runs: std::mem::take(&mut self.runs),
@@ -110,7 +141,7 @@ impl Pipeline {
 
     pub fn poll_posted(&mut self, context: &mut Context<'_>) -> Poll<()> {
         if let Some(posting) = &mut self.posting {
-            let outcome = ready!(posting.outcome.poll_unpin(context)).wait().boxed_local();
+            let outcome = ready!(posting.outcome.poll_unpin(context)).wait().boxed();
             let Flight { runs, bytes, charge, since, .. } = self.posting.take().expect("it was just polled");
             self.flights.push_back(Flight { outcome, runs, bytes, charge, since });
         }
@@ -127,6 +158,7 @@ impl Pipeline {
             let Flight { runs, bytes, since, .. } = flight.expect("it was just polled");
             seat.published(since);
             self.bytes -= bytes;
+            self.window.confirm(count(&runs));
             runs.into_iter().for_each(|run| answers.add_run(run, &refused));
         }
         answers.map_or(Poll::Pending, |answers| Poll::Ready(Ok(answers)))
@@ -164,6 +196,30 @@ impl Answers {
                 false => Method::BasicNack { delivery_tag, multiple, requeue: false },
             };
             out.method(Channel::number_of(holder), method);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Window;
+
+    #[test]
+    fn only_a_client_that_is_far_from_its_window_is_kept_waiting() {
+        let mut window = Window::default();
+        assert!(window.send(0), "it waits for nothing");
+        assert!((0..100).all(|_| !window.send(1)), "a window that has never been wider may be full");
+        window.confirm(99);
+        assert_eq!((0..99).filter(|_| window.send(1)).count(), 24);
+    }
+
+    #[test]
+    fn a_client_that_waits_for_each_batch_is_never_kept_waiting() {
+        let mut window = Window::default();
+        for size in [1, 1, 10, 10, 1, 50, 50] {
+            let kept = (0..size).map(|_| window.send(1)).last();
+            assert_eq!(kept, Some(false), "the last of {size}");
+            window.confirm(size);
         }
     }
 }

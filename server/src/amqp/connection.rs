@@ -1,37 +1,29 @@
-//! One client's connection: the loop that reads, writes and keeps time, and what is undone when it ends.
+//! An open connection: the loop that reads, writes and keeps time, and what is undone when it ends.
 //!
 //! Deliveries, confirms and heartbeats go on while publishing is held up. Reading goes on while deliveries wait for
 //! a client that is busy writing.
 
-use std::convert::Infallible;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
-use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use millrun_engine::Stopped;
 use millrun_engine::queue::{Event, Holder};
 use rustc_hash::{FxHashMap, FxHashSet};
-use tokio::time::{Sleep, sleep, timeout};
+use tokio::time::{Sleep, sleep};
 
 use super::channel::Channel;
-use super::closer::Closer;
 use super::codec::{Method, put_heartbeat};
 use super::confirm::Answers;
 use super::fault::{CONNECTION_FORCED, End, Fault};
 use super::frames::Stop;
-use super::handshake::handshake;
 use super::link::{Link, Output};
 use super::pressure::Shortage;
 use super::session::Session;
-use crate::Broker;
-use crate::census::{Protocol, Seat};
-use crate::login::{self, Revocation};
-use crate::net::Socket;
+use crate::census::Seat;
+use crate::login::Revocation;
 
-/// How long a client has to take its last frames, and to answer `connection.close`.
-const FAREWELL_MAX: Duration = Duration::from_secs(5);
 /// Deliveries are gathered up to this size for a write.
 const GATHER_BYTES: usize = 256 << 10;
 /// A client that leaves this much of the answers to its own frames unread is not read either.
@@ -79,72 +71,8 @@ struct Block {
     is_announced: bool,
 }
 
-pub(crate) async fn serve(socket: Socket, broker: Arc<Broker>) {
-    let mut notice = broker.closer.notice();
-    let Ok(peer) = socket.tcp.peer_addr() else { return };
-    let seat = broker.census.seat(Protocol::Amqp, peer, socket.is_encrypted());
-    let (mut link, mut out) =
-        (Link::new(socket), Output { bytes: Default::default(), frame_max: login::FRAME_BYTES_MAX });
-    let end = match timeout(login::TIME_MAX, handshake(&mut link, &mut out, &broker, &seat.connection)).await {
-        Err(_) => End::Dropped("the handshake took too long"),
-        Ok(Err(end)) => end,
-        Ok(Ok((terms, pass, revocation))) => {
-            let mut connection = Connection::new(link, Session::new(broker, terms, pass, out), revocation, seat);
-            let end = tokio::select! {
-                Err(end) = connection.run() => end,
-                () = notice.given() => CONNECTION_FORCED.fault(Closer::REASON).into(),
-            };
-            // A restart brings back what it holds. Releasing would count as a return, and delete auto-delete queues.
-            if notice.is_given() {
-                connection.flush_all().await
-            } else {
-                connection.release_all().await
-            }
-            (link, out) = (connection.link, connection.session.out);
-            end
-        }
-    };
-    let log = |reason: &str| tracing::info!("closed the AMQP connection from {peer}: {}", printable(reason));
-    match &end {
-        End::Gone => return,
-        End::Dropped(reason) => return log(reason),
-        End::Requested => out.method(0, Method::ConnectionCloseOk),
-        End::Refused(fault) => {
-            log(&fault.text);
-            out.method(0, fault.close(0));
-        }
-    }
-    let _ = timeout(FAREWELL_MAX, farewell(link, out, matches!(end, End::Refused(_)))).await;
-}
-
-/// A reason may quote the client, and must stay one line of the log.
-fn printable(reason: &str) -> String {
-    reason.replace(char::is_control, "\u{fffd}")
-}
-
-/// Closing a socket that has unread bytes resets it, and the client might then never see why. So this reads to the end.
-async fn farewell(mut link: Link, mut out: Output, awaits_agreement: bool) -> Result<(), End> {
-    link.write_all(&mut out).await?;
-    while awaits_agreement && let Ok(payload) = link.next_method(out.frame_max).await {
-        match Method::decode(&payload) {
-            Ok(Method::ConnectionCloseOk) => break,
-            Ok(Method::ConnectionClose { .. }) => {
-                out.method(0, Method::ConnectionCloseOk);
-                link.write_all(&mut out).await?;
-                break;
-            }
-            _ => {}
-        }
-    }
-    link.socket.shutdown().await;
-    loop {
-        link.consume(link.input.len());
-        link.read_more().await?;
-    }
-}
-
 impl Connection {
-    fn new(link: Link, session: Session, revocation: Revocation, seat: Seat) -> Self {
+    pub fn new(link: Link, session: Session, revocation: Revocation, seat: Seat) -> Self {
         let (now_ms, (channels, closing)) = (session.now_ms, Default::default());
         let (heard_ms, wrote_ms, unstalled_ms) = (now_ms, now_ms, now_ms);
         let (stop, block, answer_bytes) = (Stop::Paused, None, 0);
@@ -164,7 +92,13 @@ impl Connection {
         }
     }
 
-    async fn run(&mut self) -> Result<Infallible, End> {
+    /// Lets go of all but what a farewell needs.
+    pub fn into_wire(self) -> (Link, Output) {
+        (self.link, self.session.out)
+    }
+
+    /// Returns `Ok` when the socket has been given a place on another shard, and should be run there.
+    pub async fn run(&mut self) -> Result<(), End> {
         let (mut alarm, mut alarm_ms) = (pin!(sleep(Duration::ZERO)), None);
         loop {
             let news = poll_fn(|context| self.poll_news(context, alarm.as_mut())).await;
@@ -177,7 +111,9 @@ impl Connection {
                 alarm_ms = Some(self.session.alarm_ms);
                 alarm.as_mut().reset(self.session.engine().clock().instant(self.session.alarm_ms));
             }
-            if moved_bytes >= TURN_BYTES {
+            if self.session.affinity.take_verdict().is_some_and(|wish| self.link.socket.place.reconsider(wish)) {
+                return Ok(());
+            } else if moved_bytes >= TURN_BYTES {
                 tokio::task::yield_now().await;
             } else {
                 tokio::task::consume_budget().await;
@@ -265,6 +201,11 @@ impl Connection {
     /// Hands the engine what has gathered: publishes, then acknowledgements. If the disk is behind, both wait.
     pub async fn flush(&mut self) {
         let session = &mut self.session;
+        let publication = &session.pipeline.publication;
+        if !publication.is_empty() {
+            let shard = publication.only_queue().map(|queue| session.broker.engine.shard_of(queue));
+            session.affinity.note(publication.len(), shard);
+        }
         session.pipeline.post(&session.broker.engine, &session.broker.requests);
         if poll_fn(|context| Poll::Ready(session.pipeline.poll_posted(context))).await.is_ready() {
             session.commands.extend(session.settlements.drain());
@@ -272,13 +213,11 @@ impl Connection {
                 self.channels.get_mut(&number).into_iter().for_each(|channel| channel.refill_prefetch(session));
             }
         }
-        for (queue, command) in session.commands.drain(..) {
-            session.broker.engine.tell_queue(queue, command).await;
-        }
+        session.broker.engine.tell_queues(std::mem::take(&mut session.commands)).await;
     }
 
     /// As [`Self::flush`], waiting for the disk if need be.
-    async fn flush_all(&mut self) {
+    pub async fn flush_all(&mut self) {
         self.flush().await;
         poll_fn(|context| self.session.pipeline.poll_posted(context)).await;
         self.flush().await;
@@ -307,7 +246,7 @@ impl Connection {
         Ok(())
     }
 
-    async fn release_all(&mut self) {
+    pub async fn release_all(&mut self) {
         self.flush_all().await;
         for (_, channel) in self.channels.drain() {
             channel.release(&mut self.session).await;

@@ -133,6 +133,7 @@ impl Channel {
         let Some(queue) = consumer.queue else {
             return self.reply_address.iter().for_each(|address| address.delivered(deliveries.len(), bytes));
         };
+        session.affinity.note(deliveries.len(), Some(session.broker.engine.shard_of(queue)));
         consumer.uncredited_bytes += bytes as u64;
         if consumer.uncredited_bytes >= CREDIT_STEP_BYTES {
             session.commands.push((queue, Command::Credit(id, std::mem::take(&mut consumer.uncredited_bytes))));

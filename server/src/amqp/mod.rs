@@ -5,6 +5,7 @@
 //! what a client sends takes effect in order.
 
 mod access;
+mod affinity;
 mod channel;
 mod closer;
 pub mod codec;
@@ -15,6 +16,7 @@ mod declare;
 mod fault;
 mod frames;
 mod handshake;
+mod life;
 mod link;
 mod pressure;
 mod publish;
@@ -26,5 +28,5 @@ mod tx;
 mod unsettled;
 
 pub use closer::Closer;
-pub(crate) use connection::serve;
+pub(crate) use life::serve;
 pub(crate) use reply_to::Requesters;

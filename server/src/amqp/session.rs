@@ -11,6 +11,7 @@ use millrun_engine::{Engine, Stopped};
 use rustc_hash::FxHashSet;
 use tokio::sync::{mpsc, oneshot};
 
+use super::affinity::Affinity;
 use super::confirm::Pipeline;
 use super::fault::{ACCESS_REFUSED, CONNECTION_FORCED, INTERNAL_ERROR, NOT_IMPLEMENTED, Outcome, PRECONDITION_FAILED};
 use super::handshake::Terms;
@@ -31,6 +32,7 @@ pub struct Session {
     /// For the queues, at the end of the turn.
     pub commands: Vec<(QueueId, Command)>,
     pub pressure: Pressure,
+    pub affinity: Affinity,
     pub sink: Sink,
     pub events: mpsc::UnboundedReceiver<Event>,
     pub exclusive_queues: QueueSet,
@@ -87,6 +89,7 @@ impl Session {
         Self {
             id: fresh_id(),
             pressure: Pressure::new(&broker),
+            affinity: Affinity::default(),
             broker,
             terms,
             pass,

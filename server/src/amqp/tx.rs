@@ -69,9 +69,7 @@ impl Channel {
             queues.insert(held.queue);
             session.settle(self.holder, &mut self.freed, held, verdict);
         }
-        for (queue, command) in session.settlements.drain() {
-            session.broker.engine.tell_queue(queue, command).await;
-        }
+        session.broker.engine.tell_queues(session.settlements.drain().collect()).await;
         let synced = session.ask_all(queues, Command::Sync).await;
         let refused = confirms.wait().await;
         session.pressure.release(tx.held_bytes);

@@ -3,9 +3,8 @@
 //! A connection that never learns of a loss would keep its consumers and its long polls, so it is not enough to check
 //! each new request. A small task waits beside it instead, and the data path reads no shared state.
 
-use std::cell::{Ref, RefCell};
 use std::pin::Pin;
-use std::rc::Rc;
+use std::sync::{Arc, RwLock, RwLockReadGuard};
 use std::task::{Context, Poll};
 
 use millrun_engine::Engine;
@@ -13,7 +12,7 @@ use millrun_engine::access::Caller;
 use tokio::task::JoinHandle;
 
 #[derive(Clone)]
-pub struct Pass(Rc<RefCell<Caller>>);
+pub struct Pass(Arc<RwLock<Caller>>);
 
 /// Resolves when the connection must end. It must not be polled after that.
 pub struct Revocation(JoinHandle<()>);
@@ -26,12 +25,12 @@ impl Pass {
     /// None if the login is out of date already. It must be called on a shard.
     pub fn issue(engine: &Engine, caller: &Caller) -> Option<(Self, Revocation)> {
         let (mut changes, engine) = (engine.watch_users(), engine.clone());
-        let pass = Self(Rc::new(RefCell::new(engine.catalog().users.renew(caller)?)));
+        let pass = Self(Arc::new(RwLock::new(engine.catalog().users.renew(caller)?)));
         let held = pass.clone();
         let watcher = tokio::task::spawn_local(async move {
             while changes.changed().await.is_ok() {
                 let Some(renewed) = engine.catalog().users.renew(&held.caller()) else { return };
-                held.0.replace(renewed);
+                *held.0.write().expect("a panic stops the process") = renewed;
             }
         });
         Some((pass, Revocation(watcher)))
@@ -39,8 +38,8 @@ impl Pass {
 
     /// Not to be held across an `await`.
     #[inline]
-    pub fn caller(&self) -> Ref<'_, Caller> {
-        self.0.borrow()
+    pub fn caller(&self) -> RwLockReadGuard<'_, Caller> {
+        self.0.read().expect("a panic stops the process")
     }
 }
 

@@ -12,6 +12,7 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Semaphore;
 use tokio_rustls::server::TlsStream;
 
+use super::place::Loads;
 use super::{Handshaker, Identity, Socket};
 
 const BACKLOG: u32 = 4096;
@@ -122,13 +123,13 @@ pub async fn accept<F>(
 ) where
     F: Future<Output = ()> + 'static,
 {
-    let loads: Vec<_> = (0..engine.shards()).map(|_| Arc::new(())).collect();
+    let loads = Loads::new(engine.shards());
     let (tls, mut has_warned) = (tls.map(Handshaker::new), false);
     loop {
         if places.available_permits() == 0 && !std::mem::replace(&mut has_warned, true) {
             tracing::warn!("no more connections fit in {descriptors} descriptors; new ones wait. Raise `ulimit -n`.");
         }
-        let place = places.clone().acquire_owned().await;
+        let descriptor = places.clone().acquire_owned().await.expect("it is never closed");
         let stream = match listener.accept().await {
             Ok((stream, _)) => stream,
             Err(error) => {
@@ -137,15 +138,13 @@ pub async fn accept<F>(
                 continue;
             }
         };
-        let shard = (0..loads.len()).min_by_key(|&shard| Arc::strong_count(&loads[shard])).expect("there is a shard");
-        let (held, serve, engine) = ((place, loads[shard].clone()), serve.clone(), engine.clone());
+        let (place, serve, engine) = (loads.admit(descriptor), serve.clone(), engine.clone());
         let hand_over = async move |stream: TcpStream, session| {
-            let stream = stream.into_std();
+            let (stream, shard) = (stream.into_std(), place.shard());
             let task = async move || {
                 if let Ok(stream) = stream.and_then(TcpStream::from_std) {
-                    serve(Socket::new(stream, session)).await;
+                    serve(Socket::new(stream, session, place)).await;
                 }
-                drop(held);
             };
             engine.spawn_on(shard, task).await;
         };

@@ -2,6 +2,7 @@
 
 mod budget;
 mod listen;
+mod place;
 mod receive;
 mod send;
 mod socket;

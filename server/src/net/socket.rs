@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::io::{self, BufRead, ErrorKind, IoSlice, Read, Write};
+use std::os::fd::AsFd;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -10,10 +11,13 @@ use tokio::io::{AsyncRead, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 
+use super::place::Place;
+
 pub struct Socket {
     /// For its addresses and its state. Bytes go through [`Self::split`].
     pub tcp: TcpStream,
     tls: Option<Box<RefCell<Tls>>>,
+    pub place: Place,
 }
 
 struct Tls {
@@ -37,8 +41,16 @@ struct Now<'a>(&'a TcpStream);
 
 impl Socket {
     /// A session must have finished its handshake.
-    pub(super) fn new(tcp: TcpStream, session: Option<Box<ServerConnection>>) -> Self {
-        Self { tcp, tls: session.map(|session| Box::new(RefCell::new(Tls { session: *session, staged_bytes: 0 }))) }
+    pub(super) fn new(tcp: TcpStream, session: Option<Box<ServerConnection>>, place: Place) -> Self {
+        let tls = session.map(|session| Box::new(RefCell::new(Tls { session: *session, staged_bytes: 0 })));
+        Self { tcp, tls, place }
+    }
+
+    /// Has this thread watch the socket. Where there is no descriptor for that, the last one goes on doing so.
+    pub fn watch_here(&mut self) {
+        if let Ok(tcp) = self.tcp.as_fd().try_clone_to_owned().and_then(|copy| TcpStream::from_std(copy.into())) {
+            self.tcp = tcp;
+        }
     }
 
     pub fn is_encrypted(&self) -> bool {

@@ -71,8 +71,11 @@ impl Shard {
         }
         for (next, confirms, indexes) in sent {
             // Only a length limit may turn a letter away for good. A full disk or damage makes it wait.
-            let may_drop = !target.at_least_once && next.rules.overflow != Overflow::DropHead;
             let refused = confirms.wait().await?;
+            let may_drop = !refused.is_empty()
+                && !target.at_least_once
+                && next.rules.overflow != Overflow::DropHead
+                && self.engine().look_at(next.id).await?.is_ok();
             for (at, index) in (0..).zip(indexes) {
                 match refused.binary_search(&at) {
                     Ok(_) if !may_drop => done[index] = false,

@@ -1,10 +1,10 @@
 //! Hosts a shard's queues.
 //!
-//! Each queue takes its inputs one at a time, in a task that exists only while it has some. It may wait for a read in
-//! between, and holds up no other queue by doing so. Messages are delivered without waiting for their commit; only
-//! their confirms wait.
+//! Messages are delivered without waiting for their commit; only their confirms wait.
 
+mod arrival;
 mod feeds;
+mod inbox;
 mod intake;
 mod letters;
 mod pump;
@@ -19,30 +19,25 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use tokio::sync::{Mutex, Notify, oneshot};
+use tokio::sync::{Mutex, Notify};
 use tokio::task::spawn_local;
 
+pub(crate) use self::inbox::Input;
 use super::{Shard, Slot};
 use crate::Engine;
 use crate::log::LogId;
-use crate::message::Message;
-use crate::queue::{BATCH_BYTES, Command, Consumer, Parcel, Refusal, Reply, Share, State};
-use crate::routing::{Change, Queue, QueueId, QueueKind};
+use crate::queue::{BATCH_BYTES, Consumer, Parcel, Refusal, State};
+use crate::routing::{Queue, QueueId};
 
 /// The system's clock may be set meanwhile, so a timer never trusts it for longer than this.
 const NAP_MS_MAX: i64 = 1000;
-
-pub(crate) enum Input {
-    Command(Command),
-    Publish(Arc<Vec<Message>>, Share, oneshot::Sender<Vec<u32>>),
-    /// Time has passed, or something else has changed that may let the queue go on.
-    Look,
-}
 
 #[derive(Default)]
 pub(super) struct Queues {
     pub engine: OnceCell<Engine>,
     hosts: RefCell<FxHashMap<QueueId, Rc<Host>>>,
+    /// Those that have been given inputs and not yet started on them. It has a task while it is not `None`.
+    line: RefCell<Option<VecDeque<Rc<Host>>>>,
     alarms: RefCell<BTreeSet<(i64, QueueId)>>,
     alarm_moved: Notify,
     /// What all the queues' loaded messages take.
@@ -158,113 +153,6 @@ impl Shard {
         self.queues.engine.get().expect("queues have started")
     }
 
-    pub fn tell_queue(self: &Rc<Self>, queue: QueueId, input: Input) {
-        let Some(host) = self.host(queue) else { return refuse(input, Refusal::NotFound) };
-        host.inbox.borrow_mut().push_back(input);
-        if !host.is_running.replace(true) {
-            spawn_local(self.clone().run_queue(host));
-        }
-    }
-
-    async fn run_queue(self: Rc<Self>, host: Rc<Host>) {
-        let next = || host.inbox.borrow_mut().pop_front();
-        while let Some(input) = next() {
-            match (host.closed.get(), input) {
-                (Some(Refusal::Damaged | Refusal::Unavailable), Input::Command(Command::Delete { reply, .. })) => {
-                    let _ = self.delete_queue(&host).await.map(|()| reply.send(Ok(0)));
-                }
-                (Some(why), input) => refuse(input, why),
-                (None, Input::Publish(messages, share, reply)) => self.enqueue(&host, &messages, share, reply).await,
-                (None, Input::Command(command)) if host.state.borrow().queue.kind == QueueKind::Stream => {
-                    Box::pin(self.command_stream(&host, command)).await;
-                }
-                (None, Input::Command(command)) => self.command(&host, command).await,
-                (None, Input::Look) => self.drive(&host, self.shared.clock.wall()).await,
-            }
-            tokio::task::consume_budget().await;
-        }
-        host.inbox.take();
-        host.is_running.set(false);
-        host.is_active.set(true);
-        // Its fair share stays, or many busy queues would read the same messages over and over.
-        if self.queues.memory.get() > self.queue_memory_max() && host.memory.get() > 4 * self.read_ahead_bytes() {
-            host.state.borrow_mut().unload();
-            self.account(&host);
-        }
-    }
-
-    async fn command(self: &Rc<Self>, host: &Rc<Host>, command: Command) {
-        let now_ms = self.shared.clock.wall();
-        let state = || host.state.borrow_mut();
-        match command {
-            Command::Consume(subscription, reply) => drop(reply.send(state().subscribe(subscription))),
-            Command::Credit(id, bytes) => state().credit(id, bytes),
-            Command::Get(holder, reply) => state().get((holder, reply), now_ms),
-            Command::Settle(holder, places, verdict) => state().settle(holder, &places, verdict),
-            Command::Sync(reply) => self.answer_durably(reply, ()),
-            Command::Survey { from, count, reply } => {
-                let places = state().ready_from(from).take(count).collect();
-                return self.answer_durably(reply, places);
-            }
-            Command::Cancel(id) => {
-                let gone = state().unsubscribe(|other| other == id, now_ms);
-                self.drive(host, now_ms).await;
-                return gone.into_iter().for_each(Consumer::end);
-            }
-            Command::Release(holder, reply) => {
-                state().release(holder, now_ms);
-                self.drive(host, now_ms).await;
-                return drop(reply.send(Ok(())));
-            }
-            Command::Purge(reply) => {
-                let count = state().purge();
-                self.record_changes(host);
-                self.answer_durably(reply, count);
-            }
-            Command::Inspect { is_use, with_oldest, reply } => {
-                if is_use {
-                    state().note_use(now_ms);
-                }
-                self.drive(host, now_ms).await;
-                let oldest_ms = if with_oldest { Box::pin(self.oldest_ms(host)).await } else { None };
-                let status = crate::queue::Status { oldest_ms, ..state().status() };
-                return drop(reply.send(host.closed.get().map_or(Ok(status), Err)));
-            }
-            Command::Delete { if_unused, if_empty, reply } => {
-                let status = state().status();
-                return Box::pin(self.delete_if(host, status, if_unused, if_empty, reply)).await;
-            }
-        }
-        self.drive(host, now_ms).await;
-    }
-
-    fn answer_durably<T: 'static>(&self, reply: Reply<T>, value: T) {
-        self.after_commit(move || drop(reply.send(Ok(value))));
-    }
-
-    async fn delete_if(
-        &self,
-        host: &Host,
-        status: crate::queue::Status,
-        if_unused: bool,
-        if_empty: bool,
-        reply: Reply<u64>,
-    ) {
-        let _ = if if_unused && status.consumers > 0 {
-            reply.send(Err(Refusal::InUse))
-        } else if if_empty && status.ready > 0 {
-            reply.send(Err(Refusal::NotEmpty))
-        } else if self.delete_queue(host).await.is_ok() {
-            reply.send(Ok(status.ready))
-        } else {
-            return;
-        };
-    }
-
-    async fn delete_queue(&self, host: &Host) -> Result<(), crate::Stopped> {
-        self.engine().change_topology(Change::DeleteQueue(host.id)).await.map(drop)
-    }
-
     /// Lets a queue do all that it can, reading what it needs, and then stores and schedules what came of it.
     async fn drive(self: &Rc<Self>, host: &Rc<Host>, now_ms: i64) {
         let step = || {
@@ -350,25 +238,5 @@ impl Shard {
             }
             host.slots.borrow().iter().for_each(|(_, slot)| self.drop_settled(slot, true));
         }
-    }
-}
-
-fn refuse(input: Input, why: Refusal) {
-    let command = match input {
-        Input::Command(command) => command,
-        // A queue that has just been deleted is as if it had been deleted just after taking the messages.
-        Input::Publish(_, _, reply) if why == Refusal::NotFound => return drop(reply.send(Vec::new())),
-        Input::Publish(_, share, reply) => {
-            return drop(reply.send(share.messages.iter().map(|(index, _)| *index).collect()));
-        }
-        Input::Look => return,
-    };
-    match command {
-        Command::Consume(_, reply) | Command::Release(_, reply) | Command::Sync(reply) => drop(reply.send(Err(why))),
-        Command::Purge(reply) | Command::Delete { reply, .. } => drop(reply.send(Err(why))),
-        Command::Get(_, reply) => drop(reply.send(Err(why))),
-        Command::Inspect { reply, .. } => drop(reply.send(Err(why))),
-        Command::Survey { reply, .. } => drop(reply.send(Err(why))),
-        Command::Cancel(_) | Command::Credit(..) | Command::Settle(..) => {}
     }
 }

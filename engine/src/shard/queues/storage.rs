@@ -6,16 +6,16 @@
 use std::rc::Rc;
 
 use bytes::Bytes;
-use tokio::sync::oneshot;
 
 use super::Host;
 use crate::Error;
-use crate::batch::{Builder, Records, batches};
+use crate::batch::{Builder, Records, Valid, batches};
 use crate::catalog::TopicConfig;
-use crate::log::{Isolation, Log};
+use crate::disk::BLOCK;
+use crate::log::{Isolation, Log, Segment};
 use crate::message::{Message, Parts};
-use crate::queue::{BATCH_BYTES, Place, Refusal, Share, Stored};
-use crate::shard::{ReadError, Shard, Slot};
+use crate::queue::{BATCH_BYTES, Place, Refusal, Stored};
+use crate::shard::{ReadError, Seek, Shard, Slot};
 
 /// The most that a queue keeps in memory ahead of its consumers.
 const AHEAD_BYTES_MAX: usize = 8 << 20;
@@ -45,38 +45,6 @@ fn unpack(bytes: &Bytes, records: Records<'_>, out: &mut Vec<Stored>) {
 }
 
 impl Shard {
-    pub(super) async fn enqueue(
-        self: &Rc<Self>,
-        host: &Rc<Host>,
-        messages: &[Message],
-        share: Share,
-        reply: oneshot::Sender<Vec<u32>>,
-    ) {
-        let (mut rest, mut refused) = (&share.messages[..], Vec::new());
-        let message = |&(index, _): &(u32, u8)| &messages[index as usize];
-        // Consumers may make room, so a queue with a limit takes as many as fit, delivers, and looks again.
-        while let (Some(first), None) = (rest.first(), host.closed.get()) {
-            let now_ms = self.shared.clock.wall();
-            let count = host.state.borrow().admits(rest.iter().map(|entry| message(entry).parts().body.len()));
-            if count == 0 {
-                host.state.borrow_mut().refuse(message(first));
-                refused.push(first.0);
-            }
-            let mut admitted = rest[..count].to_vec();
-            admitted.sort_by_key(|&(_, level)| level);
-            for run in admitted.chunk_by(|a, b| a.1 == b.1) {
-                self.append_messages(host, run[0].1, run.iter().map(message), now_ms);
-            }
-            rest = &rest[count.max(1)..];
-            self.drive(host, now_ms).await;
-        }
-        if host.closed.get() != Some(Refusal::NotFound) {
-            refused.extend(rest.iter().map(|(index, _)| index));
-        }
-        let confirm = move || drop(reply.send(refused));
-        if share.is_durable { self.after_commit(confirm) } else { confirm() }
-    }
-
     pub(super) fn append_messages<'a>(
         self: &Rc<Self>,
         host: &Host,
@@ -121,16 +89,13 @@ impl Shard {
         }
     }
 
-    fn append_to_queue(
-        self: &Rc<Self>,
-        slot: &Rc<Slot>,
-        batch: crate::batch::Valid,
-        body_bytes: u64,
-        now_ms: i64,
-    ) -> u64 {
+    fn append_to_queue(self: &Rc<Self>, slot: &Rc<Slot>, batch: Valid, body_bytes: u64, now_ms: i64) -> u64 {
         let (mut log, size) = (slot.log.borrow_mut(), batch.header.size() as u64);
-        let least = self.shared.settings.tuning.write_bytes;
-        if log.active().size >= (2 * log.ledger.bytes).clamp(least, 64 * least) {
+        let (least, active) = (self.shared.settings.tuning.write_bytes, *log.active());
+        // A segment that is nearly all settled ends early. Its memory is then soon reused, and no checkpoint writes it.
+        let is_nearly_done = || log.ledger.covers(0..active.end - (active.end - active.base) / 4);
+        if active.size >= (2 * log.ledger.bytes).clamp(least, 64 * least) || (active.size >= BLOCK && is_nearly_done())
+        {
             log.roll();
         }
         let offset = log.push(batch, now_ms).base_offset();
@@ -173,7 +138,7 @@ impl Shard {
     pub(super) fn drop_settled(self: &Rc<Self>, slot: &Rc<Slot>, is_quiet: bool) {
         let dropped = slot.log.borrow_mut().drop_settled(is_quiet);
         let is_writing = slot.turn.try_lock().is_err();
-        let has_file = |segment: &&crate::log::Segment| {
+        let has_file = |segment: &&Segment| {
             is_writing || segment.open.as_ref().is_none_or(|open| open.allocated.is_some() || open.written > 0)
         };
         let files: Vec<_> = dropped.iter().filter(has_file).map(|segment| segment.summary).collect();
@@ -233,7 +198,7 @@ impl Shard {
             let entered_ms = match known {
                 Some(entered_ms) => Some(entered_ms),
                 None => self
-                    .seek(host.id.log(head.level), crate::Seek::Offset(head.offset), Isolation::Uncommitted)
+                    .seek(host.id.log(head.level), Seek::Offset(head.offset), Isolation::Uncommitted)
                     .await
                     .ok()
                     .flatten()

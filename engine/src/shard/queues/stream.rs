@@ -47,7 +47,7 @@ impl Readers {
 impl Shard {
     pub(super) async fn command_stream(self: &Rc<Self>, host: &Rc<Host>, command: Command) {
         let topic = self.shared.catalog().stream_topic(&host.state.borrow().queue).cloned();
-        let Some(topic) = topic else { return super::refuse(super::Input::Command(command), Refusal::NotFound) };
+        let Some(topic) = topic else { return self.refuse(super::Input::Command(command), Refusal::NotFound) };
         let readers = &host.readers;
         match command {
             Command::Consume(mut subscription, reply) => {
@@ -98,7 +98,7 @@ impl Shard {
                 self.delete_if(host, status, if_unused, if_empty, reply).await;
             }
             Command::Get(..) | Command::Purge(_) | Command::Survey { .. } => {
-                super::refuse(super::Input::Command(command), Refusal::IsStream)
+                self.refuse(super::Input::Command(command), Refusal::IsStream)
             }
         }
     }
