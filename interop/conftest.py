@@ -1,6 +1,5 @@
 """Chooses the broker under test, and fails any test during which it dies."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -10,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness.broker import Broker, Kafka, Millrun, Owned
-from harness.process import ROOT
+from harness.process import ROOT, build_millrun
 from harness.rabbitmq import RabbitMQ, RunningBroker
 
 BINARY = pytest.StashKey[Path]()
@@ -53,16 +52,10 @@ def pytest_runtestloop(session):
     if options.millrun:
         session.config.stash[BINARY] = ROOT / options.millrun
     elif session.items and not (options.broker or options.peer or options.collectonly):
-        session.config.stash[BINARY] = build_millrun()
-
-
-def build_millrun():
-    command = ["cargo", "build", "--bin", "millrun", "--message-format=json-render-diagnostics"]
-    build = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, check=False)
-    if build.returncode != 0:
-        pytest.exit("cargo could not build millrun", returncode=1)
-    messages = map(json.loads, build.stdout.splitlines())
-    return next(Path(each["executable"]) for each in messages if each.get("executable"))
+        try:
+            session.config.stash[BINARY] = build_millrun()
+        except subprocess.CalledProcessError:
+            pytest.exit("cargo could not build millrun", returncode=1)
 
 
 @pytest.fixture(scope="session")

@@ -9,9 +9,9 @@ import pika
 import pytest
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 
-from harness.broker import Owned, free_port, unique
+from harness.broker import Owned, unique
 from harness.http import Api
-from harness.process import KAFKA_TOOL, PATIENCE_SECONDS, run
+from harness.process import KAFKA_TOOL, PATIENCE_SECONDS, free_port, run
 
 pytestmark = pytest.mark.millrun
 

@@ -7,9 +7,9 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 import pytest
 
-from harness.broker import free_port, unique
+from harness.broker import unique
 from harness.manual import Manual
-from harness.process import KAFKA_TOOL, PATIENCE_SECONDS, Process, wait_for
+from harness.process import KAFKA_TOOL, PATIENCE_SECONDS, Process, free_port, wait_for
 
 CONNECT = "org.apache.kafka.connect"
 

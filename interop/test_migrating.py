@@ -11,9 +11,9 @@ import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.admin import ConfigResource
 
-from harness.broker import Broker, Kafka, OwnedBroker, free_port
+from harness.broker import Broker, Kafka, OwnedBroker
 from harness.manual import Manual
-from harness.process import PATIENCE_SECONDS, ROOT, run, wait_for
+from harness.process import PATIENCE_SECONDS, ROOT, free_port, run, wait_for
 from harness.rabbitmq import RabbitMQ
 
 pytestmark = [

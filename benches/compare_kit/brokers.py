@@ -6,7 +6,6 @@ no CPU from the others.
 
 import json
 import os
-import random
 import signal
 import socket
 import subprocess
@@ -17,7 +16,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-ROOT = Path(__file__).resolve().parents[2]
+from harness.process import ROOT, free_rabbitmq_port
+
 LABELS = {"millrun": "Millrun", "kafka": "Kafka", "kafka-sync": "Kafka, syncing"}
 LABELS |= {"rabbitmq": "RabbitMQ, classic", "rabbitmq-quorum": "RabbitMQ, quorum"}
 SYNCING = ("millrun", "kafka-sync", "rabbitmq-quorum")
@@ -116,7 +116,7 @@ def started(name: str, millrun: Path, scratch: Path, properties: list[str]) -> I
 @contextmanager
 def launched(name: str, millrun: Path, scratch: Path, properties: list[str]) -> Iterator[Broker]:
     """A broker that has only just been started, on what `scratch` holds. It ends by SIGKILL."""
-    directory, log, port = scratch / name, scratch / f"{name}.log", _free_port()
+    directory, log, port = scratch / name, scratch / f"{name}.log", free_rabbitmq_port()
     command: list[str | Path]
     if name == "millrun":
         command = [millrun, "serve", "--json", "--data-dir", directory]
@@ -136,13 +136,3 @@ def launched(name: str, millrun: Path, scratch: Path, properties: list[str]) -> 
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
-
-
-def _free_port() -> int:
-    """RabbitMQ also takes two ports 20,000 higher, which must stay below the ephemeral range."""
-    while True:
-        port = random.randrange(10000, 12000)
-        with suppress(OSError):
-            for each in (port, port + 20000, port + 20001):
-                socket.create_server(("127.0.0.1", each)).close()
-            return port

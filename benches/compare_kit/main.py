@@ -20,8 +20,10 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+from harness.process import ROOT
+
 from . import machine, page, script
-from .brokers import LABELS, ROOT, Failed
+from .brokers import LABELS, Failed
 from .cases import CASES, trials
 from .results import Results
 from .runner import Runner
@@ -105,7 +107,7 @@ def _measure(options: argparse.Namespace, results: Results, path: Path) -> None:
     if not shutil.which("fio"):
         raise Failed("fio measures the disk, and is not installed")
     planned = trials(options.workloads or list(CASES), options.brokers, options.rounds)
-    millrun = (options.binary or script.build()).resolve(strict=True)
+    millrun = script.binary(options)
     for peer in {trial.broker.partition("-")[0] for trial in planned} - {"millrun"}:
         installer = ROOT / f"benches/peers/{peer}-install"
         subprocess.run([installer], check=True, stdout=subprocess.DEVNULL)

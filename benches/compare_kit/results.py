@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from . import script
 from .brokers import Failed
 
 Run = dict[str, Any]
@@ -34,9 +35,7 @@ class Results:
             raise Failed(f"{path} is not a file of results: {error}") from error
 
     def save(self, path: Path) -> None:
-        partial = path.with_name(f"{path.name}.partial")
-        partial.write_text(json.dumps(asdict(self), indent=1))
-        partial.replace(path)
+        script.save(path, asdict(self))
 
     def of(self, name: str, peer: str) -> list[Run]:
         return [run for run in self.runs if (run["name"], run["peer"]) == (name, peer)]

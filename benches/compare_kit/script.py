@@ -1,4 +1,4 @@
-"""What the benchmark scripts share: their flags, their binary, and how they end."""
+"""What the benchmark scripts share: their flags, their binary, their results, and how they end."""
 
 import argparse
 import json
@@ -9,7 +9,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from .brokers import ROOT, Broker, Failed
+from harness.process import build_millrun
+
+from .brokers import Broker, Failed
+
+
+class Late(Exception):
+    """A trial has used up its time."""
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -21,6 +27,10 @@ def parser(description: str | None) -> argparse.ArgumentParser:
         "--scratch", type=Path, default=Path("/var/tmp"), help="where the data goes (/var/tmp)"
     )
     return made
+
+
+def binary(options: argparse.Namespace) -> Path:
+    return (options.binary or build_millrun("--release")).resolve(strict=True)
 
 
 def run(work: Callable[[argparse.Namespace], None], options: argparse.Namespace) -> int:
@@ -48,13 +58,23 @@ def load(millrun: Path, broker: Broker, flags: str) -> Iterator[subprocess.Popen
             process.kill()
 
 
-def build() -> Path:
-    command = [
-        "cargo",
-        "build",
-        "--release",
-        "--package=millrun",
-        "--message-format=json-render-diagnostics",
-    ]
-    messages = map(json.loads, subprocess.check_output(command, cwd=ROOT).splitlines())
-    return next(Path(message["executable"]) for message in messages if message.get("executable"))
+@contextmanager
+def within(seconds: float) -> Iterator[None]:
+    """Raises `Late` in the block if it is still running after `seconds`."""
+
+    def interrupt(*_: object) -> None:
+        raise Late(f"did not end in {seconds:.0f} s")
+
+    signal.signal(signal.SIGALRM, interrupt)
+    signal.setitimer(signal.ITIMER_REAL, max(seconds, 0.001))
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+def save(path: Path, results: object) -> None:
+    """As JSON. An interruption leaves the earlier file whole."""
+    partial = path.with_name(f"{path.name}.partial")
+    partial.write_text(json.dumps(results, indent=1) + "\n")
+    partial.replace(path)

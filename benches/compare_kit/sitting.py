@@ -1,14 +1,11 @@
 """Works through the trials within a time limit. One that fails is recorded, and the rest go on."""
 
-import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
-from . import machine
+from . import machine, script
 from .brokers import Failed
 from .cases import Trial
 from .results import Results, Run, rate
@@ -19,10 +16,6 @@ UNTRIED_SECONDS = 20
 """The guess for a trial's first round."""
 CLOSING_SECONDS = 10
 DISK_AGE_SECONDS_MAX = 240
-
-
-class Late(Exception):
-    """A trial has used up its time."""
 
 
 def sit(runner: Runner, trials: list[Trial], again: set[tuple[str, str]], path: Path) -> None:
@@ -69,29 +62,16 @@ def _attempt(runner: Runner, trial: Trial, deadline: float) -> Run | None:
     began = time.monotonic()
     allowed = RUN_SECONDS_MAX * (10 if trial.broker in trial.case.slow else 1)
     try:
-        with _within(min(allowed, deadline - began)):
+        with script.within(min(allowed, deadline - began)):
             run = runner.run(trial)
-    except Late:
+    except script.Late as late:
         if deadline - began < allowed:
             return None
-        run = {"failed": f"did not end in {allowed} s"}
+        run = {"failed": str(late)}
     except (Failed, OSError, ValueError, subprocess.SubprocessError) as error:
         run = {"failed": str(error)}
     took = time.monotonic() - began
     return run | {"name": trial.case.name, "peer": trial.broker, "round": trial.round, "took": took}
-
-
-@contextmanager
-def _within(seconds: float) -> Iterator[None]:
-    def interrupt(*_: object) -> None:
-        raise Late
-
-    signal.signal(signal.SIGALRM, interrupt)
-    signal.setitimer(signal.ITIMER_REAL, max(seconds, 0.001))
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 def _announce(run: Run, elapsed: float) -> None:

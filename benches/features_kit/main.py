@@ -8,7 +8,6 @@ examples:
 
 import argparse
 import json
-import signal
 import subprocess
 import sys
 import tempfile
@@ -20,8 +19,10 @@ from pathlib import Path
 from typing import Any
 
 from compare_kit import machine, page, script
-from compare_kit.brokers import ROOT, Failed
+from compare_kit.brokers import Failed
 from compare_kit.tables import markdown
+
+from harness.process import ROOT
 
 from . import loads, queues, topics
 from .trial import Case, Trial
@@ -39,20 +40,12 @@ Result = dict[str, Any]
 def attempt(case: Case, size: int, seconds: float, options: argparse.Namespace) -> Result:
     if seconds <= 0:
         return {"size": size, "failed": "--minutes had run out"}
-
-    def interrupt(*_: object) -> None:
-        raise Failed(f"stopped after {seconds:.0f} s")
-
-    signal.signal(signal.SIGALRM, interrupt)
     try:
         with ExitStack() as stack:
             directory = tempfile.TemporaryDirectory(prefix="millrun-features-", dir=options.scratch)
             trial = Trial(options.binary, Path(stack.enter_context(directory)), size, stack)
-            signal.setitimer(signal.ITIMER_REAL, seconds)
-            try:
+            with script.within(seconds):
                 case.work(trial)
-            finally:
-                signal.setitimer(signal.ITIMER_REAL, 0)
         assert trial.measure, "the case timed nothing"
     except Exception as error:  # Each client has its own, and none may stop the other cases.
         return {"size": size, "failed": f"{type(error).__name__}: {error}"}
@@ -98,19 +91,12 @@ def load(options: argparse.Namespace) -> dict[str, Any]:
     raise Failed(f"{options.results} is from another machine, or differs in --smoke")
 
 
-def save(path: Path | None, saved: dict[str, Any]) -> None:
-    if path:
-        draft = path.with_name(f"{path.name}.new")
-        draft.write_text(json.dumps(saved, indent=1) + "\n")
-        draft.replace(path)
-
-
 def measure(options: argparse.Namespace) -> None:
     saved = load(options)
     results: dict[str, list[Result]] = saved["cases"]
     chosen = [name for name in CASES if any(fnmatch(name, each) for each in options.cases)]
     if not options.report:
-        options.binary = (options.binary or script.build()).resolve(strict=True)
+        options.binary = script.binary(options)
         if any(name.startswith("java") for name in chosen):
             subprocess.check_output([ROOT / "benches/peers/kafka-install"])
     began = time.monotonic()
@@ -123,7 +109,8 @@ def measure(options: argparse.Namespace) -> None:
             outcome = result.get("failed", f"{time.monotonic() - now:.1f} s")
             print(f"[{now - began:3.0f} s] {name} at {size:,}: {outcome}", file=sys.stderr)
             results[name].append(result)
-            save(options.results, saved)
+            if options.results:
+                script.save(options.results, saved)
     shown = [name for name in chosen if name in results]
     print(table(results, shown), end="")
     if options.write:

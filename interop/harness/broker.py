@@ -1,6 +1,5 @@
 """The broker under test: one that is already running, or a Millrun or Kafka that the tests own."""
 
-import random
 import socket
 import subprocess
 import uuid
@@ -12,7 +11,16 @@ from typing import Any
 from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
-from harness.process import KAFKA_TOOL, PATIENCE_SECONDS, ROOT, Command, Process, run, wait_for
+from harness.process import (
+    KAFKA_TOOL,
+    PATIENCE_SECONDS,
+    ROOT,
+    Command,
+    Process,
+    free_port,
+    run,
+    wait_for,
+)
 
 TRANSIENT = {
     "_TIMED_OUT",
@@ -25,22 +33,6 @@ TRANSIENT = {
 def unique(prefix: str) -> str:
     """A name that no earlier run has left on a long-lived broker."""
     return f"interop-{prefix}-{uuid.uuid4().hex[:8]}"
-
-
-def free_port(among: range = range(20000, 30000), also: tuple[int, ...] = ()) -> int:
-    """A port below the ephemeral range, where no client can take it while the broker is down.
-
-    The ports at each distance in `also` above it are free too.
-    """
-    while True:
-        port = random.choice(among)
-        try:
-            for distance in (0, *also):
-                with socket.socket() as probe:
-                    probe.bind(("127.0.0.1", port + distance))
-        except OSError:
-            continue
-        return port
 
 
 def amqp_url(port: int) -> str:

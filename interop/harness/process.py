@@ -1,5 +1,11 @@
-"""Running programs and waiting for things. Every wait has a limit, and a failure says why."""
+"""Running programs and waiting for things. Every wait has a limit, and a failure says why.
 
+The benchmarks use this without the clients installed, so it imports only the standard library.
+"""
+
+import json
+import random
+import socket
 import subprocess
 import tempfile
 import time
@@ -36,6 +42,33 @@ def wait_for(what: str, probe: Callable[[], T | None]) -> T:
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.05)
     return found
+
+
+def build_millrun(*flags: str) -> Path:
+    command = ["cargo", "build", "--bin=millrun", "--message-format=json-render-diagnostics"]
+    messages = map(json.loads, subprocess.check_output([*command, *flags], cwd=ROOT).splitlines())
+    return next(Path(message["executable"]) for message in messages if message.get("executable"))
+
+
+def free_port(among: range = range(20000, 30000), also: tuple[int, ...] = ()) -> int:
+    """A port below the ephemeral range, where no client can take it while the broker is down.
+
+    The ports at each distance in `also` above it are free too.
+    """
+    while True:
+        port = random.choice(among)
+        try:
+            for distance in (0, *also):
+                with socket.socket() as probe:
+                    probe.bind(("127.0.0.1", port + distance))
+        except OSError:
+            continue
+        return port
+
+
+def free_rabbitmq_port() -> int:
+    """Erlang takes two more ports, which must be below the ephemeral range too."""
+    return free_port(range(10000, 12000), also=(20000, 20001))
 
 
 class Process:

@@ -5,8 +5,8 @@ import signal
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.broker import Owned, amqp_url, free_port
-from harness.process import PATIENCE_SECONDS, ROOT
+from harness.broker import Owned, amqp_url
+from harness.process import PATIENCE_SECONDS, ROOT, free_rabbitmq_port
 
 
 @dataclass
@@ -16,8 +16,7 @@ class RunningBroker:
 
 class RabbitMQ(Owned):
     def __init__(self, data: Path, http_port: int | None = None) -> None:
-        # Erlang takes two more ports, which must be below the ephemeral range too.
-        port = free_port(range(10000, 12000), also=(20000, 20001))
+        port = free_rabbitmq_port()
         self.amqp_url = amqp_url(port)
         ports = [str(each) for each in (port, http_port) if each]
         super().__init__(port, data, [ROOT / "benches/peers/rabbitmq", data, *ports])
