@@ -115,6 +115,7 @@ fn a_binding_is_found_again_by_its_properties_key() {
             ("DELETE /bindings/%2F/e/x/q/q/a.%2523", NONE, 404),
             ("DELETE /exchanges/%2F/x?if-unused=true", NONE, 400),
             ("DELETE /bindings/%2F/e/x/q/q/~", NONE, 204),
+            ("DELETE /exchanges/%2F/x?if-empty=true", NONE, 400),
             ("DELETE /exchanges/%2F/x?if-unused=true", NONE, 204),
             ("DELETE /exchanges/%2F/amq.topic", NONE, 401),
         ],

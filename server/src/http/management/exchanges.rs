@@ -6,9 +6,10 @@ use axum::extract::{Path, Query, State};
 use axum::{Extension, Json};
 use millrun_engine::access::{Action, Caller, Resource};
 use millrun_engine::routing::{self, Change, Exchange, ExchangeKind, ExchangeRecord, Topology};
+use serde::Deserialize;
 
 use super::fields::Fields;
-use super::{Conditions, Named, Outcome, Scope, vhost};
+use super::{Named, Outcome, Scope, vhost};
 use crate::http::{Refusal, Reply, Site};
 use crate::report::{self, DEFAULT_EXCHANGE, table_to_json};
 
@@ -74,11 +75,18 @@ pub(super) fn read(at: Named, mut body: Fields) -> Result<ExchangeRecord, Refusa
     body.finish().map(|()| exchange)
 }
 
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+pub(super) struct Conditions {
+    #[serde(default)]
+    if_unused: bool,
+}
+
 pub(super) async fn delete(
     State(site): State<Arc<Site>>,
     Extension(caller): Extension<Caller>,
     Path(at): Path<Named>,
-    Query(Conditions { if_unused, .. }): Query<Conditions>,
+    Query(Conditions { if_unused }): Query<Conditions>,
 ) -> Outcome {
     let name = find(&site.topology(), &at)?.name.clone();
     site.change(&caller, Change::DeleteExchange { vhost: at.vhost, name, if_unused }, false).await

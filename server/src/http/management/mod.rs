@@ -74,15 +74,6 @@ pub(super) struct Named {
     pub name: Arc<str>,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "kebab-case", deny_unknown_fields)]
-struct Conditions {
-    #[serde(default)]
-    if_empty: bool,
-    #[serde(default)]
-    if_unused: bool,
-}
-
 pub(super) fn vhost<'a>(topology: &'a Topology, name: &str) -> Result<&'a Vhost, Refusal> {
     topology.vhost(name).ok_or_else(|| routing::Refusal::no_vhost(name).into())
 }

@@ -10,11 +10,12 @@ use millrun_engine::access::Caller;
 use millrun_engine::message::Value;
 use millrun_engine::queue::{self, Command};
 use millrun_engine::routing::{self, Change, Declaration, Queue, QueueKind, Topology};
+use serde::Deserialize;
 use serde_json::json;
 
 use super::fields::Fields;
 use super::paging::View;
-use super::{Conditions, Named, Outcome, Scope, vhost};
+use super::{Named, Outcome, Scope, vhost};
 use crate::http::figures::{Inspected, depth, seen};
 use crate::http::{Refusal, Reply, Site};
 use crate::report::{self, Backlog, Counts, MessageStats, Rate, table_to_json};
@@ -101,6 +102,15 @@ pub(super) fn read(Named { vhost, name }: Named, mut body: Fields) -> Result<Dec
     let (durable, auto_delete) = (body.flag("durable")?, body.flag("auto_delete")?);
     body.finish()?;
     Ok(Declaration { vhost, name, durable, auto_delete, arguments, ..Declaration::default() })
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+pub(super) struct Conditions {
+    #[serde(default)]
+    if_empty: bool,
+    #[serde(default)]
+    if_unused: bool,
 }
 
 pub(super) async fn delete(
