@@ -12,9 +12,9 @@ use rustix::process::{Resource, getrlimit};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
-use crate::net::Handshaker;
+use crate::net::{Handshaker, next_connection};
 
 /// Or a sixteenth of the descriptors, if that is less. The rest wait in the backlog.
 const CONNECTIONS_MAX: u64 = 256;
@@ -26,29 +26,20 @@ const HEAD_BYTES_MAX: usize = 64 << 10;
 const REUSE_TIME_MAX: Duration = Duration::from_secs(30);
 /// And after this much longer it is cut, even in the middle of a request or a reply.
 const FINISH_TIME_MAX: Duration = Duration::from_secs(30);
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 pub(super) async fn accept(listener: TcpListener, tls: Option<Handshaker>, routes: Router) {
     let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     let places = Arc::new(Semaphore::new((descriptors / 16).clamp(1, CONNECTIONS_MAX) as usize));
     loop {
         let place = places.clone().acquire_owned().await;
-        match listener.accept().await {
-            Ok((stream, _)) => {
-                let (tls, routes) = (tls.clone(), routes.clone());
-                let served = async move {
-                    let Some(tls) = tls else { return serve(stream, routes).await };
-                    if let Some(stream) = tls.shake(stream).await {
-                        serve(stream, routes).await;
-                    }
-                };
-                tokio::spawn(async move { (served.await, drop(place)) });
+        let (stream, tls, routes) = (next_connection(&listener).await, tls.clone(), routes.clone());
+        tokio::spawn(async move {
+            let _place = place;
+            let Some(tls) = tls else { return serve(stream, routes).await };
+            if let Some(stream) = tls.shake(stream).await {
+                serve(stream, routes).await;
             }
-            Err(error) => {
-                tracing::warn!("could not accept an HTTP connection: {error}");
-                sleep(ACCEPT_PAUSE).await;
-            }
-        }
+        });
     }
 }
 

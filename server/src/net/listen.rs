@@ -112,6 +112,17 @@ impl Places {
     }
 }
 
+/// A failure, such as a lack of descriptors, is logged and waited out.
+pub async fn next_connection(listener: &TcpListener) -> TcpStream {
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => return stream,
+            Err(error) => tracing::warn!("could not accept a connection: {error}"),
+        }
+        tokio::time::sleep(ACCEPT_PAUSE).await;
+    }
+}
+
 /// Runs `serve` for each connection, on the shard that has the fewest. TLS handshakes stay on the caller's runtime,
 /// so that signing never holds up a shard.
 pub async fn accept<F>(
@@ -130,14 +141,7 @@ pub async fn accept<F>(
             tracing::warn!("no more connections fit in {descriptors} descriptors; new ones wait. Raise `ulimit -n`.");
         }
         let descriptor = places.clone().acquire_owned().await.expect("it is never closed");
-        let stream = match listener.accept().await {
-            Ok((stream, _)) => stream,
-            Err(error) => {
-                tracing::warn!("could not accept a connection: {error}");
-                tokio::time::sleep(ACCEPT_PAUSE).await;
-                continue;
-            }
-        };
+        let stream = next_connection(&listener).await;
         let (place, serve, engine) = (loads.admit(descriptor), serve.clone(), engine.clone());
         let hand_over = async move |stream: TcpStream, session| {
             let (stream, shard) = (stream.into_std(), place.shard());

@@ -9,7 +9,7 @@ mod socket;
 mod tls;
 
 pub use budget::{Budget, Charge};
-pub use listen::{Address, Bound, ListenError, Places, accept};
+pub use listen::{Address, Bound, ListenError, Places, accept, next_connection};
 pub use receive::Receiver;
 pub use send::Outgoing;
 pub use socket::{Reader, Socket, Writer};
