@@ -157,7 +157,7 @@ pub struct NewOffset {
     pub metadata: Option<Name>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum TopicKey {
     Name(Name),
     Id(Uuid),

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use kafka_protocol::ResponseError;
 use millrun_engine::access::{Action, Resource};
 use millrun_engine::catalog::{Catalog, Topic};
+use millrun_engine::group::TopicKey;
 
-use super::topics::TopicKey;
 use crate::login::Pass;
 
 /// Kafka's operations, one bit for each code, by the action that allows them.

@@ -135,8 +135,7 @@ async fn read(
         rest.iter().for_each(|(client_id, _)| seat.connection.client.set(client_id.as_str()));
         let (client_id, work) = match rest {
             None => (StrBytes::default(), Work::OfferOlderVersion),
-            Some((client_id, body)) if api.key == ApiKey::Produce => {
-                drop(client_id);
+            Some((_, body)) if api.key == ApiKey::Produce => {
                 (StrBytes::default(), Work::Appending(produce::begin(&broker.engine, pass, body, version).await?))
             }
             Some((client_id, body)) => {

@@ -11,11 +11,12 @@ use kafka_protocol::messages::{
 };
 use millrun_engine::access::{Action, Resource};
 use millrun_engine::catalog::{Change, Overrides, Topic, check_name, is_reserved};
+use millrun_engine::group::TopicKey;
 use rustc_hash::FxHashMap;
 use uuid::Uuid;
 
 use super::errors::{Refusal, code_and_message};
-use super::topics::{self, TopicKey};
+use super::topics;
 use super::{Call, LEADER_EPOCH, NODE, text};
 
 /// Every operation that Kafka's access control knows for a topic, and for the cluster, as bits.
@@ -35,8 +36,8 @@ pub(super) async fn metadata(call: &Call, request: MetadataRequest) -> MetadataR
         }
         Some(topics) => {
             let keys = topics.iter().map(|topic| match &topic.name {
-                Some(name) if topic.topic_id.is_nil() => TopicKey::name(name),
-                None if call.version < 12 => TopicKey::name(""),
+                Some(name) if topic.topic_id.is_nil() => TopicKey::Name(super::name(name)),
+                None if call.version < 12 => TopicKey::Name("".into()),
                 _ => TopicKey::Id(topic.topic_id),
             });
             let keys = topics::distinct(keys.collect(), Clone::clone).into_iter().map(|(key, _)| key).collect();

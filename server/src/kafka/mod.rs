@@ -72,6 +72,7 @@ pub enum Closed {
     Unencodable(String),
 }
 
+/// A copy, since the text would keep its whole request in memory.
 fn name(text: &StrBytes) -> Name {
     text.as_str().into()
 }

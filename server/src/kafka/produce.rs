@@ -5,15 +5,14 @@ use kafka_protocol::ResponseError;
 use millrun_engine::access::{Action, Resource};
 use millrun_engine::batch::{Codec, Header, Invalid, Valid};
 use millrun_engine::catalog::{PARTITIONS_MAX, Topic};
-use millrun_engine::group::Name;
+use millrun_engine::group::{Name, TopicKey};
 use millrun_engine::log::{AppendError, LogId};
 use millrun_engine::{Appended, Engine, Pending, Stopped, txn};
 
-use super::Closed;
 use super::errors::Refusal;
-use super::topics::TopicKey;
 use super::transactions::PRODUCE;
 use super::wire::{Reader, Style, malformed};
+use super::{Closed, name};
 use crate::login::Pass;
 use crate::net::Outgoing;
 
@@ -33,10 +32,11 @@ pub struct Produce {
 pub fn decode(body: Bytes, version: i16) -> Result<Produce, Closed> {
     let mut body = Reader { rest: body, flexible: version >= FLEXIBLE_FROM };
     let (transactional_id, acks, _timeout) = (body.string()?, body.i16()?, body.i32()?);
-    let transactional_id = if transactional_id.is_empty() { Name::default() } else { transactional_id.as_str().into() };
+    let transactional_id = if transactional_id.is_empty() { Name::default() } else { name(&transactional_id) };
     let mut request = Produce { transactional_id, acks, topics: Vec::new(), batches: Vec::new() };
     for _ in 0..body.length()? {
-        let key = if version >= TOPIC_IDS_FROM { TopicKey::Id(body.uuid()?) } else { TopicKey::name(&body.string()?) };
+        let key =
+            if version >= TOPIC_IDS_FROM { TopicKey::Id(body.uuid()?) } else { TopicKey::Name(name(&body.string()?)) };
         let count = body.length()?;
         if request.topics.len().max(request.batches.len() + count) > PARTITIONS_MAX {
             return Err(malformed("it names more partitions than a broker can have"));
@@ -93,14 +93,7 @@ pub async fn begin(engine: &Engine, pass: &Pass, body: Bytes, version: i16) -> R
     }
     let pending = match accepted.iter().find_map(|(_, batch)| batch.header().owner()) {
         None => Ok(engine.append(accepted).await),
-        Some(_)
-            if transactional_id.is_empty()
-                || pass.allow(Action::Write, Resource::Transaction(&transactional_id)).is_err() =>
-        {
-            Err(ResponseError::TransactionalIdAuthorizationFailed.into())
-        }
-        // A commit counts on every write having been answered.
-        Some(_) if acks == 0 => Err(ResponseError::InvalidRequiredAcks.into()),
+        Some(_) if let Err(error) = check_transactional(pass, &transactional_id, acks) => Err(error.into()),
         Some(owner) => {
             match engine.append_in_transaction(transactional_id, owner, PRODUCE.joining(version), accepted).await {
                 Err(txn::Refusal::Stopped) => return Err(Stopped.into()),
@@ -113,6 +106,15 @@ pub async fn begin(engine: &Engine, pass: &Pass, body: Bytes, version: i16) -> R
         checked.for_each(|(_, outcome)| *outcome = Err(rejected(refusal.clone())));
     }
     Ok(Appending { version, acks, topics, partitions, pending: pending.unwrap_or_default() })
+}
+
+fn check_transactional(pass: &Pass, id: &str, acks: i16) -> Result<(), ResponseError> {
+    if id.is_empty() {
+        return Err(ResponseError::TransactionalIdAuthorizationFailed);
+    }
+    pass.allow(Action::Write, Resource::Transaction(id))?;
+    // A commit counts on every write having been answered.
+    if acks == 0 { Err(ResponseError::InvalidRequiredAcks) } else { Ok(()) }
 }
 
 async fn check(
@@ -158,7 +160,7 @@ impl Appending {
         out.reserve(64 + 36 * outcomes.len());
         style.length(out, Some(self.topics.len()));
         for (key, count) in &self.topics {
-            key.write(style, out);
+            style.topic(out, key);
             style.length(out, Some(*count));
             for (partition, outcome) in outcomes.by_ref().take(*count) {
                 write_partition(out, self.version, partition, outcome);

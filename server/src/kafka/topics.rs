@@ -1,9 +1,8 @@
-//! Naming, creating, growing and deleting topics.
+//! Creating, growing and deleting topics.
 
 use std::hash::Hash;
 use std::sync::Arc;
 
-use bytes::{BufMut, BytesMut};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
@@ -16,45 +15,17 @@ use kafka_protocol::messages::{
 };
 use millrun_engine::access::{Action, Resource};
 use millrun_engine::catalog::{Catalog, Change, ONE_COPY, Topic};
+use millrun_engine::group::TopicKey;
 use rustc_hash::FxHashMap;
 use uuid::Uuid;
 
 use super::errors::{Refusal, code_and_message};
-use super::wire::Style;
 use super::{Call, NODE, configs, text};
 
 /// One request's changes are made in one turn of a shard, so there cannot be any number of them.
 const CHANGES_MAX: usize = 10_000;
 /// A topic's configs are a hundred times the size of the request for it, so only this many topics get them back.
 const TOPICS_WITH_CONFIGS_MAX: usize = 1000;
-
-/// How a request names a topic, which depends on its version.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum TopicKey {
-    Name(Box<str>),
-    Id(Uuid),
-}
-
-impl TopicKey {
-    /// Copies the name, which would otherwise keep its whole request in memory.
-    pub fn name(name: &str) -> Self {
-        Self::Name(name.into())
-    }
-
-    pub fn unknown(&self) -> ResponseError {
-        match self {
-            Self::Name(_) => ResponseError::UnknownTopicOrPartition,
-            Self::Id(_) => ResponseError::UnknownTopicId,
-        }
-    }
-
-    pub fn write(&self, style: Style, out: &mut BytesMut) {
-        match self {
-            Self::Name(name) => style.string(out, Some(name)),
-            Self::Id(id) => out.put_u128(id.as_u128()),
-        }
-    }
-}
 
 /// Each item once, in order, with a refusal if the request named it more than once.
 pub fn distinct<T, K: Eq + Hash>(items: Vec<T>, key: impl Fn(&T) -> K) -> Vec<(T, Result<(), Refusal>)> {
@@ -190,7 +161,7 @@ pub(super) async fn delete_topics(call: &Call, request: DeleteTopicsRequest) -> 
     let catalog = call.engine.catalog();
     let deletion = |(name, id): &(Option<TopicName>, Uuid)| {
         let key = match (name, id.is_nil()) {
-            (Some(name), true) => TopicKey::name(name),
+            (Some(name), true) => TopicKey::Name(super::name(name)),
             (None, false) => TopicKey::Id(*id),
             _ => return Err(Refusal::new(ResponseError::InvalidRequest, "Give either a topic's name or its id.")),
         };

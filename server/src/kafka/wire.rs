@@ -4,6 +4,7 @@
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use kafka_protocol::protocol::StrBytes;
+use millrun_engine::group::TopicKey;
 use uuid::Uuid;
 
 use super::Closed;
@@ -104,6 +105,13 @@ impl Style {
             false => out.put_i16(text.map_or(-1, |text| text.len() as i16)),
         }
         out.put_slice(text.unwrap_or_default().as_bytes());
+    }
+
+    pub fn topic(self, out: &mut BytesMut, key: &TopicKey) {
+        match key {
+            TopicKey::Name(name) => self.string(out, Some(name)),
+            TopicKey::Id(id) => out.put_u128(id.as_u128()),
+        }
     }
 
     pub fn no_tags(self, out: &mut BytesMut) {

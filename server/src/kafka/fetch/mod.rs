@@ -9,6 +9,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 use millrun_engine::access::Action;
 use millrun_engine::batch::Codec;
+use millrun_engine::group::TopicKey;
 use millrun_engine::log::Isolation;
 use millrun_engine::{Fetched, ReadError, Want, Watch};
 use tokio::time::{Instant, timeout_at};
@@ -92,7 +93,9 @@ async fn read(
     let mut sent = 0;
     let outcome = |(refusal, entry): (Option<ResponseError>, &Entry)| {
         let mut fetched = match refusal.map_or_else(|| Ok(found.next().expect("each want is answered")), Err)? {
-            Err(ReadError::Unknown) => return Err(entry.topic.unknown()),
+            Err(ReadError::Unknown) if matches!(*entry.topic, TopicKey::Id(_)) => {
+                return Err(ResponseError::UnknownTopicId);
+            }
             found => found.map_err(|error| read_error(&error))?,
         };
         // Each shard has given its first batch whole, but only the reply's first may exceed the client's limit.

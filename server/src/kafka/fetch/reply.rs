@@ -4,9 +4,9 @@ use std::rc::Rc;
 
 use bytes::BufMut;
 use kafka_protocol::ResponseError;
+use millrun_engine::group::TopicKey;
 
 use super::Outcome;
-use crate::kafka::topics::TopicKey;
 use crate::kafka::wire::Style;
 use crate::net::Outgoing;
 
@@ -43,7 +43,7 @@ fn write(
     let mut partitions = partitions.into_iter();
     style.length(&mut out.tail, Some(runs.len()));
     for (topic, count) in runs {
-        topic.write(style, &mut out.tail);
+        style.topic(&mut out.tail, &topic);
         style.length(&mut out.tail, Some(count));
         for (_, partition, outcome) in partitions.by_ref().take(count) {
             write_partition(&mut out, version, read_committed, partition, outcome);

@@ -7,13 +7,14 @@ use std::rc::Rc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::FetchRequest;
+use kafka_protocol::messages::{FetchRequest, TopicName};
 use millrun_engine::catalog::PARTITIONS_MAX;
+use millrun_engine::group::TopicKey;
 use millrun_engine::log::Bounds;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Outcome;
-use crate::kafka::topics::TopicKey;
+use crate::kafka::name;
 
 const TOPIC_IDS_FROM: i16 = 13;
 const OPEN_EPOCH: i32 = 0;
@@ -46,7 +47,8 @@ impl Session {
     /// Takes in a request. True if it is an incremental one.
     pub fn update(&mut self, request: FetchRequest, version: i16) -> Result<bool, ResponseError> {
         let uses_ids = version >= TOPIC_IDS_FROM;
-        let key = |name, id| Rc::new(if uses_ids { TopicKey::Id(id) } else { TopicKey::name(name) });
+        let key =
+            |topic: &TopicName, id| Rc::new(if uses_ids { TopicKey::Id(id) } else { TopicKey::Name(name(topic)) });
         let named = request.topics.iter().flat_map(|topic| {
             let key = key(&topic.topic, topic.topic_id);
             topic.partitions.iter().map(move |wanted| Entry {
