@@ -21,6 +21,9 @@ pub const MAX_GROUP_BYTES: usize = 32 << 20;
 /// The text of a regular expression.
 pub const MAX_REGEX_BYTES: usize = 16 << 10;
 
+/// The same, if it uses Unicode. The limit on the compiled size acts only after parsing, and `\pL` parses into kilobytes.
+pub const MAX_UNICODE_REGEX_BYTES: usize = 1 << 10;
+
 /// A regular expression once compiled.
 pub const MAX_COMPILED_REGEX_BYTES: usize = 256 << 10;
 

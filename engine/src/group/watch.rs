@@ -4,16 +4,20 @@
 //! Each regular expression is compiled once and tried once on each topic, however many groups use it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
 
 use regex::bytes::{Regex, RegexBuilder};
 use rustc_hash::{FxHashMap, FxHashSet};
 use uuid::Uuid;
 
-use super::limits::{MAX_COMPILED_REGEX_BYTES, MAX_REGEX_BYTES, MAX_REGEXES};
+use super::limits::{MAX_COMPILED_REGEX_BYTES, MAX_REGEX_BYTES, MAX_REGEXES, MAX_UNICODE_REGEX_BYTES};
 use super::{Name, Refusal, Subscription, TopicView, Topics};
 
 /// How many names and patterns may pile up, beyond twice those in use, before the unused are looked for.
 const SLACK: usize = 32;
+
+/// Finds `(?u)` and its like. Under `(?x)`, a space or a comment's end may come before the question mark.
+static UNICODE_FLAG: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"[(\s]\?[a-zA-Z]*u").expect("it is valid"));
 
 /// Partition counts by topic id.
 pub(super) type Resolved = BTreeMap<Uuid, u32>;
@@ -131,15 +135,20 @@ fn compile(source: &str) -> Result<Regex, Refusal> {
     if source.len() > MAX_REGEX_BYTES {
         return Err(Refusal::InvalidRegex(format!("it is longer than {MAX_REGEX_BYTES} bytes").into()));
     }
+    let is_short = source.len() <= MAX_UNICODE_REGEX_BYTES;
+    let source = expand_quotes(source);
+    if !is_short && UNICODE_FLAG.is_match(source.as_bytes()) {
+        let reason = format!("it uses Unicode and is longer than {MAX_UNICODE_REGEX_BYTES} bytes");
+        return Err(Refusal::InvalidRegex(reason.into()));
+    }
     let build = |text: &str| {
         let with = |unicode| RegexBuilder::new(text).unicode(unicode).size_limit(MAX_COMPILED_REGEX_BYTES).build();
         // Topic names are ASCII, and a Unicode `\w` is a hundred times the size; but `\pL` needs the tables.
-        with(false).or_else(|_| with(true)).map_err(|error| {
+        with(false).or_else(|error| if is_short { with(true) } else { Err(error) }).map_err(|error| {
             // The lines before the last repeat the expression.
             Refusal::InvalidRegex(error.to_string().lines().last().unwrap_or_default().into())
         })
     };
-    let source = expand_quotes(source);
     // Alone first: `a)(b` would pass inside the anchors' group.
     build(&source)?;
     build(&format!("^(?:{source})$"))

@@ -149,6 +149,20 @@ fn an_expression_matches_whole_names_now_and_later() {
 }
 
 #[test]
+fn only_a_short_expression_may_use_unicode() {
+    let mut broker = Broker::start();
+    let padded = |text: &str, length| format!("{text}|{}", "z".repeat(length - text.len() - 1));
+    for text in [r"\pL+", r"(?u)\w+", r"(?iu:\pL)+", "(?x)( # a comment\n?u:\\pL)+"] {
+        broker.beat(matching("a", &padded(text, limits::MAX_UNICODE_REGEX_BYTES)));
+        assert_eq!(sizes(&broker.settle()), [6], "{text}");
+        let long = matching("a", &padded(text, limits::MAX_UNICODE_REGEX_BYTES + 1));
+        assert!(matches!(broker.refusal(long), Refusal::InvalidRegex(_)), "{text}");
+    }
+    broker.beat(matching("a", &padded(r"(?i)(\w+-?us)|ORDERS", 2 * limits::MAX_UNICODE_REGEX_BYTES)));
+    assert_eq!(sizes(&broker.settle()), [6]);
+}
+
+#[test]
 fn expressions_that_nobody_uses_any_more_make_room_for_new_ones() {
     let mut broker = Broker::start();
     (0..=limits::MAX_REGEXES).for_each(|n| _ = broker.beat(matching("a", &format!("orders|{n}"))));
