@@ -57,13 +57,19 @@ pub struct Pipeline {
 struct Window {
     unconfirmed: u64,
     widest: u64,
+    /// The channel of the latest.
+    holder: Option<Holder>,
 }
 
 impl Window {
     /// Notes messages that await confirms. True if the client has never asked for one, or is far from having to stop.
-    fn send(&mut self, count: u64) -> bool {
-        let is_streaming = self.unconfirmed > 0;
-        self.unconfirmed += count;
+    fn send(&mut self, runs: &[Run]) -> bool {
+        let mut is_streaming = self.unconfirmed > 0;
+        for run in runs {
+            // One channel may wait for each confirm while another streams.
+            is_streaming &= self.holder.replace(run.holder) == Some(run.holder);
+        }
+        self.unconfirmed += count(runs);
         self.widest = self.widest.max(self.unconfirmed);
         self.widest == 0 || (is_streaming && 4 * self.unconfirmed <= self.widest)
     }
@@ -126,7 +132,7 @@ impl Pipeline {
         }
         assert!(!self.is_posting(), "nothing is parsed while a publication waits");
         let (engine, mut publication) = (engine.clone(), std::mem::take(&mut self.publication));
-        publication.is_unhurried = self.window.send(count(&self.runs));
+        publication.is_unhurried = self.window.send(&self.runs);
         let bytes = PUBLICATION_BYTES + weight(publication.len(), publication.bytes());
         self.bytes += bytes;
         let outcome = async move { engine.publish(publication).await }.boxed();
@@ -202,24 +208,36 @@ impl Answers {
 
 #[cfg(test)]
 mod tests {
-    use super::Window;
+    use super::{Holder, Run, Window};
+
+    fn one_on(channel: u64) -> [Run; 1] {
+        [Run { holder: Holder(channel), tags: 1..2, index: None }]
+    }
 
     #[test]
     fn only_a_client_that_is_far_from_its_window_is_kept_waiting() {
         let mut window = Window::default();
-        assert!(window.send(0), "it waits for nothing");
-        assert!((0..100).all(|_| !window.send(1)), "a window that has never been wider may be full");
+        assert!(window.send(&[]), "it waits for nothing");
+        assert!((0..100).all(|_| !window.send(&one_on(1))), "a window that has never been wider may be full");
         window.confirm(99);
-        assert_eq!((0..99).filter(|_| window.send(1)).count(), 24);
+        assert_eq!((0..99).filter(|_| window.send(&one_on(1))).count(), 24);
     }
 
     #[test]
     fn a_client_that_waits_for_each_batch_is_never_kept_waiting() {
         let mut window = Window::default();
         for size in [1, 1, 10, 10, 1, 50, 50] {
-            let kept = (0..size).map(|_| window.send(1)).last();
+            let kept = (0..size).map(|_| window.send(&one_on(1))).last();
             assert_eq!(kept, Some(false), "the last of {size}");
             window.confirm(size);
         }
+    }
+
+    #[test]
+    fn a_channel_that_waits_for_each_confirm_is_not_kept_waiting_beside_one_that_streams() {
+        let mut window = Window::default();
+        (0..100).for_each(|_| _ = window.send(&one_on(1)));
+        window.confirm(99);
+        assert_eq!([1, 2, 1, 1].map(|channel| window.send(&one_on(channel))), [true, false, false, true]);
     }
 }
