@@ -1,10 +1,12 @@
 //! What each AMQP method takes, and that no route leads where its maker could not go.
 
+use millrun_engine::catalog::UserChange;
 use millrun_engine::message::{Properties, Table, Value};
 use millrun_server::amqp::codec::{Method, put_content};
 
 use super::{ADMIN, PASSWORD, grant};
 use crate::amqp::client::{Client, FRAME_MAX, PERSISTENT, consume, declare, publish_to, table};
+use crate::amqp::moving::{QUEUES, trade, with_two_shards};
 use crate::harness::Broker;
 
 fn exchange<'a>(name: &'a str, passive: bool, arguments: &'a [u8]) -> Method<'a> {
@@ -27,7 +29,7 @@ fn furnished() -> Broker {
 fn takes(broker: &Broker, needs: &[&str], send: impl Fn(&mut Client)) {
     // The grant on `door` only lets the user into the virtual host.
     for (user, lack) in broker.users_around(needs) {
-        broker.change_user(&user, millrun_engine::catalog::UserChange::Grant(vec![grant("read queue:door")])).unwrap();
+        broker.change_user(&user, UserChange::Grant(vec![grant("read queue:door")])).unwrap();
         let mut client = Client::open_as(broker, &user, PASSWORD);
         client.call(Method::BasicQos { prefetch_size: 0, prefetch_count: 1, global: false });
         send(&mut client);
@@ -152,4 +154,18 @@ fn a_virtual_host_is_closed_to_a_user_without_a_grant_in_it() {
     let away = broker.add_user(millrun_engine::access::Role::Monitor, vec![away]);
     assert_eq!([open(&home, "other").close_code(), open(&away, "/").close_code()], [530; 2]);
     assert_eq!(open(&away, "other").method(), Method::ConnectionOpenOk);
+}
+
+#[test]
+fn a_connection_that_has_moved_still_ends_when_its_user_loses_a_right() {
+    // Wherever a connection starts, one of these takes it elsewhere.
+    for queue in QUEUES {
+        let broker = with_two_shards(|_| {});
+        broker.add_user(millrun_engine::access::Role::Admin, Vec::new());
+        let user = broker.user(&["all queue:*"]);
+        let [mut publisher, mut consumer] = [(); 2].map(|()| Client::open_as(&broker, &user, PASSWORD));
+        trade(&mut publisher, &mut consumer, &[queue]);
+        broker.change_user(&user, UserChange::Revoke(vec![grant("configure queue:*")])).unwrap();
+        assert_eq!([publisher.close_code(), consumer.close_code()], [320; 2]);
+    }
 }

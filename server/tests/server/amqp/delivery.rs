@@ -101,6 +101,22 @@ fn a_global_prefetch_is_shared_by_a_channels_consumers() {
 }
 
 #[test]
+fn a_global_prefetch_counts_what_was_delivered_before_it_was_set() {
+    let broker = Broker::start();
+    let (mut publisher, mut client) = (Client::with_queue(&broker, "q", b"", &["1", "2", "3"]), Client::open(&broker));
+    client.call(consume("q", b""));
+    assert_eq!([(); 3].map(|()| client.delivery().unwrap().tag), [1, 2, 3]);
+    assert_eq!(client.call(qos(4, true)), Method::BasicQosOk);
+    [b"4", b"5", b"6", b"7"].iter().for_each(|body| publisher.publish("q", *body));
+    publisher.flush();
+    assert_eq!(client.delivery().unwrap().body, b"4");
+    assert!(matches!(client.call(declare("q", false, b"")), Method::QueueDeclareOk { messages: 3, .. }));
+    client.ack(2, true);
+    assert_eq!([(); 2].map(|()| client.delivery().unwrap().body), [b"5", b"6"]);
+    assert!(matches!(client.call(declare("q", false, b"")), Method::QueueDeclareOk { messages: 1, .. }));
+}
+
+#[test]
 fn a_rolled_back_acknowledgement_leaves_the_message_to_be_settled_or_recovered() {
     let broker = Broker::start();
     let (_publisher, mut client) = (Client::with_queue(&broker, "q", b"", &["1", "2", "3"]), Client::open(&broker));

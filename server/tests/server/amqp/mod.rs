@@ -3,5 +3,6 @@
 pub mod client;
 mod codec;
 mod delivery;
+pub mod moving;
 mod pressure;
 mod violations;
