@@ -29,7 +29,7 @@ pub use walk::{Source, Walk};
 
 use crate::batch::{Header, Marker, Owner, Producer, Valid};
 use crate::catalog::TopicConfig;
-use crate::disk::block_floor;
+use crate::disk::{BLOCK, block_floor};
 use crate::routing::QueueId;
 use crate::txn::Joining;
 
@@ -282,6 +282,12 @@ impl Log {
             // A torn commit or a repair can leave the count too high.
             self.note(&self.ledger.next_note(0));
         }
+    }
+
+    /// Whether the active segment has enough for a file, but will most likely be settled before it needs one.
+    pub fn is_nearly_settled(&self) -> bool {
+        let Summary { base, end, size, .. } = *self.active();
+        size >= BLOCK && self.ledger.covers(0..end - (end - base) / 4)
     }
 
     /// Hands over the segments of which every record is settled and durable. This may leave gaps between the others.

@@ -20,6 +20,7 @@ const IMAGES_BYTES_MAX: usize = 1 << 20;
 enum Phase {
     /// A run begins with a checkpoint.
     #[default]
+    Starting,
     Saving,
     /// Every image is in the next commit or an earlier one.
     Saved,
@@ -51,7 +52,7 @@ impl Shard {
                 tokio::task::spawn_local(self.clone().checkpoint());
                 false
             }
-            Phase::Idle | Phase::Saving => false,
+            Phase::Starting | Phase::Idle | Phase::Saving => false,
             Phase::Saved => {
                 journal.retire_other();
                 true
@@ -95,10 +96,18 @@ impl Shard {
         settings.checkpoint_bytes().min(cap)
     }
 
+    /// Whether clients have to wait for the checkpoint that is under way.
+    pub(super) fn is_checkpoint_urgent(&self) -> bool {
+        match self.commits.checkpoints.phase.get() {
+            Phase::Starting => true,
+            Phase::Saving | Phase::Saved => self.is_journal_full(),
+            Phase::Idle => false,
+        }
+    }
+
     /// Holds producers back while the disk is behind, and lets them go when it is not.
     pub(super) fn throttle(&self) {
-        let slow_checkpoint = self.commits.checkpoints.phase.get() != Phase::Idle && self.is_journal_full();
-        let behind = slow_checkpoint || self.commits.waiting_bytes.get() >= self.journal_bytes_max() / 4;
+        let behind = self.is_checkpoint_urgent() || self.commits.waiting_bytes.get() >= self.journal_bytes_max() / 4;
         // There is no sense in waiting for a refusal.
         let throttled = behind && !self.is_out_of_space() && !self.shared.failure.initialized();
         if self.link().throttled.swap(throttled, Ordering::AcqRel) && !throttled {
@@ -125,16 +134,21 @@ impl Shard {
             self.committed().await?;
         }
         let _saving = slot.saving.lock().await;
-        let (image, active, closes_first) = {
+        let (image, active, commits_first) = {
             let mut log = slot.log.borrow_mut();
             log.producers.expire(self.shared.clock.wall());
             if log.next_offset() == 0 {
                 return Ok(());
             }
-            (log.image().encode(), *log.active(), log.open_segments().count() > 1)
+            (log.image().encode(), *log.active(), log.open_segments().count() > 1 || log.is_nearly_settled())
         };
-        if closes_first {
+        // A segment is closed or dropped only once all of it is durable.
+        if commits_first {
             self.committed().await?;
+        }
+        // The image may still name what goes here, but the note that it is settled is in the same frame or an earlier one.
+        if slot.id.queue().is_some() {
+            self.drop_settled(&slot, true);
         }
         self.write_log(&slot, Some((active.base, block_floor(active.size)))).await?;
         if !slot.deleted.get() {

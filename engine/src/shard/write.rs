@@ -91,6 +91,10 @@ impl Shard {
     /// A commit queues on the disk behind whatever is being written, and logs that fill evenly all fall due together.
     /// So the background has about twice a commit's bytes under way: enough to keep up, and little when commits are small.
     fn background_share(&self, slot: &Slot) -> u32 {
+        // Commits are small then only because producers are being held back.
+        if self.is_checkpoint_urgent() {
+            return 1;
+        }
         let bytes_max = (2 * self.commits.taken_bytes.get()).max(self.shared.settings.tuning.write_bytes);
         let bytes: u64 =
             slot.log.borrow_mut().open_segments().map(|(_, open)| open.committed.saturating_sub(open.written)).sum();

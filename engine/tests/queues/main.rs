@@ -41,7 +41,10 @@ fn declaration(name: &str, arguments: &[(&str, Value)]) -> Change {
 
 /// Runs one life of a broker with one queue, and ends it with a power cut.
 fn live(machine: &Machine, arguments: &[(&str, Value)], body: impl AsyncFnOnce(Broker)) {
-    let tuning = Tuning { write_bytes: 4096, direct_bytes: 4096, ..Tuning::default() };
+    live_tuned(machine, Tuning { write_bytes: 4096, direct_bytes: 4096, ..Tuning::default() }, arguments, body);
+}
+
+fn live_tuned(machine: &Machine, tuning: Tuning, arguments: &[(&str, Value)], body: impl AsyncFnOnce(Broker)) {
     let settings = Settings { cores: vec![0, 1], tuning, ..Settings::new("/data") };
     simulate(async {
         let engine = Engine::simulate(settings, machine, Clock::starting_at(EPOCH_MS), 1).await.unwrap();
@@ -53,17 +56,39 @@ fn live(machine: &Machine, arguments: &[(&str, Value)], body: impl AsyncFnOnce(B
 
 impl Broker {
     /// Each message is 1,000 bytes that begin with its number.
-    async fn publish(&self, numbers: impl IntoIterator<Item = u32>, priority: u8) {
+    fn publication(&self, numbers: impl IntoIterator<Item = u32>, priority: u8) -> Publication {
         let properties = Properties { delivery_mode: Some(2), priority: Some(priority), ..Properties::default() };
         let (catalog, mut publication, mut encoded) = (self.engine.catalog(), Publication::default(), Vec::new());
         properties.encode(&mut encoded);
+        let routing_key = catalog.topology.queue(self.queue).unwrap().name.as_bytes();
         for number in numbers {
             let body = number.to_le_bytes().repeat(250);
-            let message =
-                Message::copy_of(Parts { exchange: b"", routing_key: b"work", properties: &encoded, body: &body });
+            let message = Message::copy_of(Parts { exchange: b"", routing_key, properties: &encoded, body: &body });
             publication.add(catalog.topology.vhost("/").unwrap(), message, &properties).unwrap();
         }
-        assert_eq!(self.engine.publish(publication).await.wait().await, Ok(vec![]));
+        publication
+    }
+
+    async fn publish(&self, numbers: impl IntoIterator<Item = u32>, priority: u8) {
+        assert_eq!(self.engine.publish(self.publication(numbers, priority)).await.wait().await, Ok(vec![]));
+    }
+
+    /// As a consumer that does not acknowledge.
+    async fn consume(&self) -> (ConsumerId, mpsc::UnboundedReceiver<Event>) {
+        let (sink, events) = mpsc::unbounded_channel();
+        let (id, shared_prefetch) = (ConsumerId { holder: HOLDER, number: 1 }, Arc::default());
+        let subscription = Subscription {
+            id,
+            sink,
+            acknowledges: false,
+            exclusive: false,
+            priority: 0,
+            prefetch: 0,
+            shared_prefetch,
+            from: None,
+        };
+        self.engine.ask_queue(self.queue, |reply| Command::Consume(subscription, reply)).await.unwrap().unwrap();
+        (id, events)
     }
 
     async fn get(&self) -> Option<Delivery> {
@@ -143,19 +168,7 @@ fn a_read_of_what_was_settled_behind_a_stuck_message_goes_on_from_the_next() {
 fn a_queue_that_keeps_up_writes_no_segment() {
     let machine = Machine::new(2);
     live(&machine, &[], async |broker| {
-        let (sink, mut events) = mpsc::unbounded_channel();
-        let (id, shared_prefetch) = (ConsumerId { holder: HOLDER, number: 1 }, Arc::default());
-        let subscription = Subscription {
-            id,
-            sink,
-            acknowledges: false,
-            exclusive: false,
-            priority: 0,
-            prefetch: 0,
-            shared_prefetch,
-            from: None,
-        };
-        broker.engine.ask_queue(broker.queue, |reply| Command::Consume(subscription, reply)).await.unwrap().unwrap();
+        let (id, mut events) = broker.consume().await;
         for first in (0..2000).step_by(10) {
             broker.publish(first..first + 10, 0).await;
             let Some(Event::Deliveries(_, deliveries)) = events.recv().await else { panic!("no delivery") };
@@ -165,6 +178,70 @@ fn a_queue_that_keeps_up_writes_no_segment() {
             assert_eq!(bytes_of(&machine, ".log"), 0);
         }
     });
+}
+
+#[test]
+fn many_busy_queues_that_keep_up_write_no_segment_at_a_checkpoint() {
+    let (machine, tuning) = (Machine::new(9), Tuning { checkpoint_bytes_max: 100_000, ..Tuning::default() });
+    live_tuned(&machine, tuning, &[], async |broker| {
+        let mut queues = Vec::new();
+        for index in 0..40 {
+            let queue = broker.declare(&index.to_string(), &[]).await;
+            queues.push((queue.consume().await.1, queue));
+        }
+        let work = async |(index, (events, queue)): (usize, &mut (mpsc::UnboundedReceiver<Event>, Broker))| {
+            for _ in 0..20 {
+                // Some publications are smaller than a block, and some larger.
+                let numbers = 0..=index as u32 % 6;
+                queue.publish(numbers.clone(), 0).await;
+                let Some(Event::Deliveries(_, deliveries)) = events.recv().await else { panic!("no delivery") };
+                assert!(deliveries.iter().map(number).eq(numbers));
+            }
+        };
+        futures_util::future::join_all(queues.iter_mut().enumerate().map(work)).await;
+        // A log keeps its directory when its files have gone.
+        let logs = machine.volume().list("/data/logs".as_ref()).unwrap();
+        assert_eq!(queues.iter().filter(|(_, it)| logs.contains(&it.queue.log(0).to_string())).count(), 0);
+    });
+    live(&machine, &[], async |broker| {
+        for index in 0..40 {
+            assert_eq!(broker.declare(&index.to_string(), &[]).await.drain().await, [0; 0]);
+        }
+    });
+}
+
+#[test]
+fn a_restart_writes_many_logs_at_once() {
+    let machine = Machine::new(15);
+    live_tuned(&machine, Tuning::default(), &[], async |broker| {
+        for index in 0..200 {
+            broker.declare(&index.to_string(), &[]).await.publish(0..8, 0).await;
+        }
+    });
+    live(&machine, &[], async |broker| {
+        assert!(bytes_of(&machine, ".log") >= 200 * 8192);
+        let start_ms = broker.engine.clock().wall() - EPOCH_MS;
+        assert!(start_ms < 800, "{start_ms}");
+    });
+}
+
+#[test]
+fn an_unhurried_publication_on_a_quiet_shard_is_soon_durable() {
+    let machine = Machine::new(10);
+    live(&machine, &[], async |broker| {
+        let mut waits = Vec::new();
+        for next in 0..21 {
+            rest().await;
+            let (mut publication, began) = (broker.publication([next], 0), tokio::time::Instant::now());
+            publication.is_unhurried = true;
+            assert_eq!(broker.engine.publish(publication).await.wait().await, Ok(vec![]));
+            waits.push(began.elapsed());
+        }
+        // The disk takes up to 3 ms, but now and then as long as the 50 after which an idle shard commits anyway.
+        waits.sort();
+        assert!(waits[10] <= Duration::from_millis(10), "{waits:?}");
+    });
+    live(&machine, &[], async |broker| assert_eq!(broker.drain().await, Vec::from_iter(0..21)));
 }
 
 #[test]
@@ -268,4 +345,29 @@ fn a_dead_letter_for_a_stream_waits_out_a_full_disk() {
         rest().await;
         assert_eq!(stream.status().await.ready, 1);
     });
+}
+
+#[test]
+fn a_dead_letter_waits_for_a_damaged_queue_but_not_for_a_full_one() {
+    let (machine, dies) = (Machine::new(14), [("x-dead-letter-exchange", Value::text("amq.fanout"))]);
+    let tight = [("x-max-length", Value::I64(20)), ("x-overflow", Value::text("reject-publish"))];
+    let kill = async |broker: &Broker, number| {
+        broker.publish([number], 0).await;
+        broker.settle(&broker.get().await.unwrap(), Verdict::Reject).await;
+        rest().await;
+    };
+    live(&machine, &dies, async |broker| {
+        broker.declare("tight", &tight).await.publish(0..20, 0).await;
+        broker.bind_to_fanout("tight").await;
+        kill(&broker, 100).await;
+    });
+    live(&machine, &dies, async |broker| {
+        let queue = broker.declare("tight", &tight).await.queue;
+        machine.flip_bit(format!("/data/logs/{}/{:020}.log", queue.log(0), 0).as_ref(), 500, 0);
+        let read = broker.engine.ask_queue(queue, |reply| Command::Get(None, reply)).await.unwrap();
+        assert_eq!(read.err(), Some(millrun_engine::queue::Refusal::Damaged));
+        assert_eq!(broker.drain().await, [0; 0]);
+        kill(&broker, 101).await;
+    });
+    live(&machine, &dies, async |broker| assert_eq!(broker.drain().await, [101]));
 }

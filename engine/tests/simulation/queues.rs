@@ -99,6 +99,7 @@ pub async fn publish(life: Life, mut dice: Rng) -> Verdict {
             gone_from: None,
         });
     }
+    publication.is_unhurried = dice.bool();
     let count = publication.len();
     let confirms = life.engine.publish(publication).await;
     for serial in first..first + count {

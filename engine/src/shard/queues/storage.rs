@@ -11,7 +11,6 @@ use super::Host;
 use crate::Error;
 use crate::batch::{Builder, Records, Valid, batches};
 use crate::catalog::TopicConfig;
-use crate::disk::BLOCK;
 use crate::log::{Isolation, Log, Segment};
 use crate::message::{Message, Parts};
 use crate::queue::{BATCH_BYTES, Place, Refusal, Stored};
@@ -91,11 +90,9 @@ impl Shard {
 
     fn append_to_queue(self: &Rc<Self>, slot: &Rc<Slot>, batch: Valid, body_bytes: u64, now_ms: i64) -> u64 {
         let (mut log, size) = (slot.log.borrow_mut(), batch.header.size() as u64);
-        let (least, active) = (self.shared.settings.tuning.write_bytes, *log.active());
+        let least = self.shared.settings.tuning.write_bytes;
         // A segment that is nearly all settled ends early. Its memory is then soon reused, and no checkpoint writes it.
-        let is_nearly_done = || log.ledger.covers(0..active.end - (active.end - active.base) / 4);
-        if active.size >= (2 * log.ledger.bytes).clamp(least, 64 * least) || (active.size >= BLOCK && is_nearly_done())
-        {
+        if log.active().size >= (2 * log.ledger.bytes).clamp(least, 64 * least) || log.is_nearly_settled() {
             log.roll();
         }
         let offset = log.push(batch, now_ms).base_offset();
@@ -133,10 +130,9 @@ impl Shard {
         changes.returns.clear();
     }
 
-    /// Deletes the segments that are wholly settled. While a queue is busy that leaves out the active one, and
-    /// those behind a stuck message are looked for only now and then.
-    pub(super) fn drop_settled(self: &Rc<Self>, slot: &Rc<Slot>, is_quiet: bool) {
-        let dropped = slot.log.borrow_mut().drop_settled(is_quiet);
+    /// Deletes the segments that are wholly settled.
+    pub fn drop_settled(self: &Rc<Self>, slot: &Rc<Slot>, active_too: bool) {
+        let dropped = slot.log.borrow_mut().drop_settled(active_too);
         let is_writing = slot.turn.try_lock().is_err();
         let has_file = |segment: &&Segment| {
             is_writing || segment.open.as_ref().is_none_or(|open| open.allocated.is_some() || open.written > 0)
