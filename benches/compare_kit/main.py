@@ -45,7 +45,7 @@ def _options() -> argparse.Namespace:
         help=f"of {','.join(LABELS)} (all)",
     )
     add("--rounds", type=int, help="runs of each workload on each broker (3; 1 with --smoke)")
-    add("--minutes", type=float, default=22, help="leave out the least needed runs after this (22)")
+    add("--minutes", type=float, default=60, help="leave out the least needed runs after this (60)")
     add(
         "--results",
         type=Path,

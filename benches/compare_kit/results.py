@@ -100,6 +100,11 @@ def generator_share(run: Run) -> float | None:
     return run["cpu"]["generator_seconds"] / _seconds(run) if _flow(run) else None
 
 
+def stolen_percent(run: Run) -> float | None:
+    """Of one core."""
+    return 100 * run["cpu"]["stolen_seconds"] / _seconds(run) if _flow(run) else None
+
+
 per_cpu = at("cpu", "messages_per_broker_second")
 peak_megabytes = at("peak_resident_bytes", scale=1e-6)
 ready_seconds = at("ready_seconds")

@@ -18,6 +18,7 @@ from .results import (
     per_cpu,
     rate,
     ready_seconds,
+    stolen_percent,
 )
 
 GENERATOR_BUSY_SHARE = 0.85
@@ -132,6 +133,7 @@ TABLES = {
             Column("p50, ms", latency("p50"), digits=2),
             Column("p99, ms", latency("p99"), spread=True, digits=2),
             Column("p99.9, ms", latency("p999"), spread=True, digits=2),
+            Column("Stolen, %", stolen_percent),
         ]
     ),
     "scale": Table([RATE, *COSTS, PEAK]),

@@ -12,10 +12,15 @@ const SAMPLE: Duration = Duration::from_millis(300);
 /// The share of a core below which a broker is at rest. An idle JVM still runs its timers.
 const RESTING_SHARE: f64 = 0.05;
 const WAIT_MAX: Duration = Duration::from_secs(10);
+/// Columns of `/proc/stat`: user, nice, system, interrupt and soft interrupt time; and steal time.
+const BUSY: &[usize] = &[1, 2, 3, 6, 7];
+const STOLEN: &[usize] = &[8];
 
 #[derive(Debug, Default, Serialize)]
 pub struct Cpu {
     pub generator_seconds: f64,
+    /// On a virtual machine, the time for which its cores had work and the host did not run them.
+    pub stolen_seconds: f64,
     #[serde(flatten)]
     pub broker: Option<BrokerCpu>,
 }
@@ -37,6 +42,7 @@ pub struct Meter {
     broker: Option<(u32, f64)>,
     generator: f64,
     machine: f64,
+    stolen: f64,
 }
 
 impl Meter {
@@ -45,15 +51,18 @@ impl Meter {
             Some(pid) => Some((pid, rest(pid).await.and_then(|_| process_seconds(pid))?)),
             None => None,
         };
-        Ok(Self { broker, generator: own_seconds(), machine: machine_seconds()? })
+        Ok(Self { broker, generator: own_seconds(), machine: machine_seconds(BUSY)?, stolen: machine_seconds(STOLEN)? })
     }
 
     pub async fn stop(self, messages: u64) -> Result<Cpu> {
-        let generator_seconds = own_seconds() - self.generator;
-        let Some((pid, before)) = self.broker else { return Ok(Cpu { generator_seconds, broker: None }) };
+        let (generator_seconds, stolen_seconds) =
+            (own_seconds() - self.generator, machine_seconds(STOLEN)? - self.stolen);
+        let Some((pid, before)) = self.broker else {
+            return Ok(Cpu { generator_seconds, stolen_seconds, broker: None });
+        };
         let rest_after_seconds = rest(pid).await?.map(|waited| waited.as_secs_f64());
         let broker_seconds = process_seconds(pid)? - before;
-        let machine_seconds = (machine_seconds()? - self.machine - generator_seconds).max(0.0);
+        let machine_seconds = (machine_seconds(BUSY)? - self.machine - generator_seconds).max(0.0);
         let rate = |seconds: f64| (seconds > 0.0).then(|| messages as f64 / seconds);
         let broker = BrokerCpu {
             broker_seconds,
@@ -63,7 +72,7 @@ impl Meter {
             rest_after_seconds,
             peak_resident_bytes: peak_resident_bytes(pid)?,
         };
-        Ok(Cpu { generator_seconds, broker: Some(broker) })
+        Ok(Cpu { generator_seconds, stolen_seconds, broker: Some(broker) })
     }
 }
 
@@ -97,9 +106,8 @@ fn peak_resident_bytes(pid: u32) -> Result<u64> {
     Ok(String::from_utf8_lossy(&status).lines().find_map(kib).context("/proc has an unfamiliar format")? << 10)
 }
 
-/// User, nice, system, interrupt and soft interrupt time.
-fn machine_seconds() -> Result<f64> {
-    ticks(&std::fs::read_to_string("/proc/stat").context("could not read /proc/stat")?, &[1, 2, 3, 6, 7])
+fn machine_seconds(columns: &[usize]) -> Result<f64> {
+    ticks(&std::fs::read_to_string("/proc/stat").context("could not read /proc/stat")?, columns)
 }
 
 fn own_seconds() -> f64 {
