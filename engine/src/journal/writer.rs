@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::{FrameBuilder, Seed};
 use crate::directory::{Directory, Manifest};
-use crate::disk::{self, Access, BLOCK, Buffer, Disk, Durability, File};
+use crate::disk::{self, Access, BLOCK, Disk, Durability, File};
 
 /// The most that a file grows by at once.
 const GROWTH_BYTES_MAX: u64 = 16 << 20;
@@ -14,6 +14,11 @@ const GROWTH_BYTES_MAX: u64 = 16 << 20;
 /// ground writes zeros ahead of itself, and those that follow only overwrite.
 const SMALL_FRAME_BYTES: u64 = 32 << 10;
 const ZEROS_BYTES: usize = 256 << 10;
+
+#[repr(align(4096))]
+struct Blocks([u8; ZEROS_BYTES]);
+
+static ZEROS: Blocks = Blocks([0; ZEROS_BYTES]);
 
 pub struct Writer {
     disk: Rc<dyn Disk>,
@@ -25,7 +30,6 @@ pub struct Writer {
     allocated: [u64; 2],
     /// How far each file has ever been written.
     touched: [u64; 2],
-    zeros: Bytes,
     /// Where the next frame goes.
     seed: Seed,
     sequence: u64,
@@ -48,8 +52,6 @@ impl Writer {
         });
         let seed = Seed { salt: run.salt, shard, side: 0, position: 0 };
         let (files, witness) = files.await?;
-        let mut zeros = Buffer::with_capacity(ZEROS_BYTES);
-        zeros.extend_from_slice(&vec![0; ZEROS_BYTES]);
         Ok(Self {
             files,
             witness,
@@ -58,7 +60,6 @@ impl Writer {
             disk,
             allocated: [0; 2],
             touched: [0; 2],
-            zeros: zeros.freeze(),
             seed,
             sequence: 0,
             first: 0,
@@ -91,7 +92,7 @@ impl Writer {
         if end > self.touched[side] {
             let ahead =
                 if size <= SMALL_FRAME_BYTES { (self.allocated[side] - end).min(ZEROS_BYTES as u64) } else { 0 };
-            pieces.extend((ahead > 0).then(|| self.zeros.slice(..ahead as usize)));
+            pieces.extend((ahead > 0).then(|| Bytes::from_static(&ZEROS.0[..ahead as usize])));
             self.touched[side] = end + ahead;
         }
         self.disk.write(&self.files[side], position, pieces, Durability::Stable).await?;
