@@ -59,8 +59,9 @@ pub(super) struct Commits {
     lingering: Notify,
     /// Producers' bytes that wait for the next commit.
     pub waiting_bytes: Cell<u64>,
-    /// Those that went into the latest.
+    /// Those that went into the latest, and how many logs it had.
     pub taken_bytes: Cell<u64>,
+    pub taken_logs: Cell<u64>,
     count: Cell<u64>,
     sealed: Cell<u64>,
     unsealed: Notify,
@@ -215,6 +216,7 @@ impl Shard {
         let ends_checkpoint = self.advance_checkpoint(journal);
         let Pending { dirty, entries, entry_bytes, waiters, .. } = self.commits.next.take();
         self.commits.in_flight.replace(Some(waiters));
+        self.commits.taken_logs.set(dirty.len() as u64);
         self.commits.taken_bytes.set(self.commits.waiting_bytes.take());
         self.throttle();
 

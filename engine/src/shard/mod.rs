@@ -3,6 +3,7 @@
 //! Other threads reach it through its mailbox. It is given its disk and clock, so a simulation can run several
 //! shards on one thread.
 
+mod background;
 mod cache;
 mod catalog;
 mod checkpoint;
@@ -49,7 +50,7 @@ use crate::log::{Isolation, Log, LogId};
 use crate::{Error, Settings};
 
 const MAILBOX_MESSAGES: usize = 1024;
-/// Files that a shard writes or syncs at once outside commits, so that commits never queue behind many.
+/// Files that a shard opens, syncs or removes at once outside commits, which leaves threads for those.
 const BACKGROUND_FILES: usize = 16;
 const READ_FILES: usize = 32;
 
@@ -193,7 +194,7 @@ impl Shard {
             logs: RefCell::default(),
             commits: commit::Commits::default(),
             space: space::Allowance::default(),
-            background: Semaphore::new(BACKGROUND_FILES),
+            background: Semaphore::new(background::PERMITS as usize),
             reading: Semaphore::new(READ_FILES),
             removing: Mutex::default(),
             gathering_bytes: Cell::new(0),

@@ -80,7 +80,7 @@ impl Shard {
             drop(slot.turn.lock().await);
             let segments = slot.log.borrow().segments.iter().map(|at| (at.summary.id(log), at.summary.size)).collect();
             shard.remove_files(segments).await;
-            let (_permit, path) = (shard.background.acquire().await, shard.shared.directory.log(log));
+            let (_permit, path) = (shard.admit_file_work().await, shard.shared.directory.log(log));
             shard.note_removal(shard.disk.run(move |volume| volume.remove_dir(&path)).await);
         });
     }

@@ -6,7 +6,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::{BACKGROUND_FILES, Shard, Slot};
+use super::{Shard, Slot};
 use crate::Stopped;
 use crate::disk::{self, Access, BLOCK, Buffer, DiskError, Durability, File, block_ceil, block_floor};
 use crate::log::{Open, SegmentId, Source, Summary};
@@ -48,7 +48,7 @@ impl Shard {
             let wants_room = summary.size >= tuning.direct_bytes
                 && self.allocation_wanted(summary.size, size_max, open.allocated).is_some();
             if summary.base == active {
-                waiting >= tuning.write_bytes || wants_room
+                waiting >= self.write_behind_bytes() || wants_room
             } else {
                 open.committed == summary.size
             }
@@ -86,23 +86,8 @@ impl Shard {
         Ok(())
     }
 
-    /// How many of the permits for background work it takes to write a log.
-    ///
-    /// A commit queues on the disk behind whatever is being written, and logs that fill evenly all fall due together.
-    /// So the background has about twice a commit's bytes under way: enough to keep up, and little when commits are small.
-    fn background_share(&self, slot: &Slot) -> u32 {
-        // Commits are small then only because producers are being held back.
-        if self.is_checkpoint_urgent() {
-            return 1;
-        }
-        let bytes_max = (2 * self.commits.taken_bytes.get()).max(self.shared.settings.tuning.write_bytes);
-        let bytes: u64 =
-            slot.log.borrow_mut().open_segments().map(|(_, open)| open.committed.saturating_sub(open.written)).sum();
-        (BACKGROUND_FILES as u64 * bytes / bytes_max).clamp(1, BACKGROUND_FILES as u64) as u32
-    }
-
     async fn try_write_log(&self, slot: &Rc<Slot>, sync: Option<(u64, u64)>) -> disk::Result<()> {
-        let _permits = self.background.acquire_many(self.background_share(slot)).await;
+        let _permits = self.admit_write(slot).await;
         let _turn = slot.turn.lock().await;
         let bases: Vec<_> = slot.log.borrow_mut().open_segments().map(|(summary, _)| summary.base).collect();
         let (size_max, mut may_close) = (slot.log.borrow().config.segment_bytes, true);

@@ -1,7 +1,7 @@
 //! Keeps an open connection in step with its user. New rights reach it at once; any loss ends it.
 //!
 //! A connection that never learns of a loss would keep its consumers and its long polls, so it is not enough to check
-//! each new request. A small task waits beside it instead, and the data path reads no shared state.
+//! each new request. A small task waits beside it instead, and the data path reads nothing that other connections do.
 
 use std::pin::Pin;
 use std::sync::{Arc, RwLock, RwLockReadGuard};
@@ -36,7 +36,7 @@ impl Pass {
         Some((pass, Revocation(watcher)))
     }
 
-    /// Not to be held across an `await`.
+    /// Not to be held across an `await`, or another call of this: the watcher may be waiting on another thread.
     #[inline]
     pub fn caller(&self) -> RwLockReadGuard<'_, Caller> {
         self.0.read().expect("a panic stops the process")
