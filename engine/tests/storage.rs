@@ -255,3 +255,37 @@ fn a_change_that_could_not_be_stored_is_not_answered_when_it_is_repeated() {
         }
     });
 }
+
+#[test]
+fn a_torn_direct_write_does_not_replace_the_last_block_of_an_image() {
+    use millrun_engine::directory::Directory;
+    use millrun_engine::journal::{Append, Piece, Remains};
+    use millrun_engine::log::{Image, Outline};
+
+    // One small batch is in the image. The last commit wrote a large one directly, and the block that they share.
+    let (log, mut image, mut bytes) = (LogId(100), Image::default(), Vec::new());
+    for (offset, size) in [(0_u64, 1000), (1, 10_000)] {
+        let (mut builder, start) = (Builder::default(), bytes.len());
+        builder.push(EPOCH_MS, None, Some(&vec![7; size]), &[]);
+        builder.finish(Default::default(), None, &mut bytes);
+        bytes[start..][..8].copy_from_slice(&offset.to_be_bytes());
+    }
+    let first = batches(&bytes).next().unwrap().unwrap();
+    image.active.add(&first.header, &mut image.index, EPOCH_MS);
+    image.remainder = first.bytes().to_vec().into();
+    let append = Append { log, base: 0, size: bytes.len() as u64, end_offset: 2 };
+    let pieces = vec![Piece { append, bytes: bytes[8192..].to_vec().into(), proven: false }];
+    let remains = Remains { image: Some(image.encode()), pieces, ..Remains::default() };
+
+    let root = tempfile::tempdir().unwrap();
+    let directory = Directory::new(root.path());
+    std::fs::create_dir_all(directory.log(log)).unwrap();
+    let recover = |stored: &[u8]| {
+        std::fs::write(directory.segment(image.active.id(log)), stored).unwrap();
+        let volume = Volume::new(Os::default());
+        let segment = Outline::recover(&volume, &directory, log, &remains, EPOCH_MS).unwrap().unfinished.remove(0);
+        segment.source(&volume, &directory, log).unwrap().read(0..segment.summary.size).unwrap()
+    };
+    assert!(recover(&bytes[..8192]) == bytes);
+    assert!(recover(&[&[0; 512], &bytes[512..8192]].concat()) == first.bytes());
+}

@@ -49,6 +49,8 @@ pub struct Unfinished {
     /// The journal has its bytes from here, a block boundary, on. The file has those before.
     pub journalled_from: u64,
     pub journalled: Bytes,
+    /// What the journal has from before a direct write that nothing proves, and where. The file should have it too.
+    superseded: Option<(u64, Vec<u8>)>,
 }
 
 /// A log as the journal describes it.
@@ -68,20 +70,22 @@ pub struct Outline {
 impl Unfinished {
     fn new(summary: Summary, index: Index, remainder: &[u8], pieces: &[&Piece]) -> Option<Self> {
         let (mut from, mut bytes, mut end) = (block_floor(summary.size), remainder.to_vec(), summary.end_mark());
-        for Piece { append, bytes: new, .. } in pieces {
+        let mut superseded = None;
+        for Piece { append, bytes: new, proven } in pieces {
             if append.size <= end.position {
                 continue;
             }
             let start = append.size.checked_sub(new.len() as u64)?;
             if start > end.position {
                 // The commit went straight to the file, and synced everything before its remainder there.
+                superseded = (!proven).then_some((from, bytes));
                 (from, bytes) = (Some(start).filter(|start| start.is_multiple_of(BLOCK))?, new.to_vec());
             } else {
                 bytes.extend_from_slice(new.get((end.position - start) as usize..)?);
             }
             end = Mark { offset: append.end_offset, position: append.size };
         }
-        Some(Self { summary, index, end, journalled_from: from, journalled: bytes.into() })
+        Some(Self { summary, index, end, journalled_from: from, journalled: bytes.into(), superseded })
     }
 
     pub fn source(&self, volume: &Volume, directory: &Directory, log: LogId) -> disk::Result<Source> {
@@ -179,7 +183,14 @@ impl Outline {
         for segment in self.unfinished.iter_mut().filter(|segment| segment.summary.end_mark() != segment.end) {
             let (path, source) =
                 (directory.segment(segment.summary.id(self.id)), segment.source(volume, directory, self.id)?);
-            Walk { path: &path, at: segment.summary.end_mark(), end: segment.end }.scan(&source, |batch| {
+            let mut walk = Walk { path: &path, at: segment.summary.end_mark(), end: segment.end };
+            // These begin with the image's last block, which the walk starts too late to check.
+            if let Some((from, bytes)) = segment.superseded.take()
+                && source.read(from..from + bytes.len() as u64)? != bytes
+            {
+                return Err(walk.damage("the file lacks bytes that the journal has").into());
+            }
+            walk.scan(&source, |batch| {
                 segment.summary.add(&batch.header, &mut segment.index, now_ms);
                 self.producers.add(&batch.header, now_ms);
                 self.transactions.replay(&batch);
