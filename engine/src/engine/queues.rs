@@ -60,8 +60,13 @@ impl Engine {
         answer.await.map_err(|_| Stopped)
     }
 
-    pub(crate) async fn look_at(&self, queue: QueueId) -> Result<Result<queue::Status, queue::Refusal>, Stopped> {
-        self.ask_queue(queue, |reply| Command::Inspect { is_use: false, with_oldest: false, reply }).await
+    /// A queue's status. Asking does not count as using it.
+    pub async fn inspect_queue(
+        &self,
+        queue: QueueId,
+        with_oldest: bool,
+    ) -> Result<Result<queue::Status, queue::Refusal>, Stopped> {
+        self.ask_queue(queue, |reply| Command::Inspect { is_use: false, with_oldest, reply }).await
     }
 
     /// Returns once the messages are in their shards' mailboxes, behind earlier calls.

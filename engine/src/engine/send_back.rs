@@ -76,7 +76,7 @@ impl Engine {
         may_enter: impl Fn(&Queue) -> bool,
     ) -> Result<Result<SentBack, Refusal>, Stopped> {
         // Letters that die again meanwhile join the end of the queue, and must not go round a second time.
-        let mut left = match self.look_at(source.id).await? {
+        let mut left = match self.inspect_queue(source.id, false).await? {
             Ok(status) => status.ready.min(count),
             Err(refusal) => return Ok(Err(refusal)),
         };
@@ -124,7 +124,8 @@ impl Errand<'_> {
                     let parcel = match parcels.entry(target.id) {
                         Entry::Occupied(known) => known.into_mut(),
                         Entry::Vacant(fresh) => {
-                            let (status, target) = (self.engine.look_at(target.id).await?.ok(), target.clone());
+                            let (status, target) =
+                                (self.engine.inspect_queue(target.id, false).await?.ok(), target.clone());
                             fresh.insert(Parcel { target, status, publication: Default::default(), places: Vec::new() })
                         }
                     };
@@ -144,7 +145,7 @@ impl Errand<'_> {
         publication.shares.values_mut().for_each(|share| share.is_durable = true);
         let refused = self.engine.publish(publication).await.wait().await?;
         // A queue that has just been deleted confirms what it never took.
-        let is_gone = self.engine.look_at(target.id).await? == Err(Refusal::NotFound);
+        let is_gone = self.engine.inspect_queue(target.id, false).await? == Err(Refusal::NotFound);
         let mut arrived = Vec::new();
         for (index, place) in (0..).zip(places) {
             let (count, list) = match refused.binary_search(&index) {

@@ -8,7 +8,7 @@ use millrun_engine::access::{Action, Caller, Resource};
 use millrun_engine::catalog::Catalog;
 use millrun_engine::group::{Answer, Description, Request};
 use millrun_engine::log::LogId;
-use millrun_engine::queue::{self, Command};
+use millrun_engine::queue;
 use millrun_engine::routing::{Queue, QueueKind};
 use rustc_hash::FxHashMap;
 
@@ -44,8 +44,7 @@ impl Site {
     /// In the order given, less those that have just been deleted.
     pub(super) async fn inspect(&self, queues: Vec<Arc<Queue>>, with_oldest: bool) -> Result<Vec<Inspected>, Stopped> {
         let ask = move |queue: Arc<Queue>| async move {
-            let command = |reply| Command::Inspect { is_use: false, with_oldest, reply };
-            let answer = self.engine().ask_queue(queue.id, command).await?;
+            let answer = self.engine().inspect_queue(queue.id, with_oldest).await?;
             Ok((answer != Err(queue::Refusal::NotFound)).then_some((queue, answer.ok())))
         };
         let asks = Vec::from_iter(queues.into_iter().map(ask));

@@ -75,7 +75,7 @@ impl Shard {
             let may_drop = !refused.is_empty()
                 && !target.at_least_once
                 && next.rules.overflow != Overflow::DropHead
-                && self.engine().look_at(next.id).await?.is_ok();
+                && self.engine().inspect_queue(next.id, false).await?.is_ok();
             for (at, index) in (0..).zip(indexes) {
                 match refused.binary_search(&at) {
                     Ok(_) if !may_drop => done[index] = false,
